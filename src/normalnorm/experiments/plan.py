@@ -4,8 +4,6 @@ The order of work is part of the method.
 
 1. ``recipe`` trains plain networks on the validation split. Of each model's recipes, the most
    accurate one that fits 99% of its training images is frozen, or the most accurate if none fits.
-   To save time each model is studied smaller than it was tuned: the CNN on a quarter of the
-   images, the ViT for half of the epochs, and the ResNet at half of the width.
 2. Each arm's recipe and seeds, and its comparisons, were committed before its runs began.
 3. ``strengths`` gives each kind of noise the factor with the best validation accuracy.
 4. The other studies have other seeds than the tuning had, and are scored on the whole test set
@@ -23,9 +21,9 @@ Options = Mapping[str, Any]
 
 SMALL: Options = {
     "data": "cifar10",
-    "train_size": 1280,
-    "held_out_size": 1024,
-    "epochs": 15,
+    "train_size": 5120,
+    "held_out_size": 512,
+    "epochs": 30,
     "lr": 0.01,
     "weight_decay": 0.02,
 }
@@ -33,10 +31,9 @@ SMALL: Options = {
 NARROW: Options = {**SMALL, "width": 8}
 VIT: Options = {
     **SMALL,
-    "held_out_size": 512,
     "model": "vit",
     "width": 32,
-    "epochs": 12,
+    "epochs": 25,
     "optimizer": "adamw",
     "lr": 0.003,
     "weight_decay": 0.05,
@@ -45,8 +42,8 @@ FULL: Options = {
     **SMALL,
     "train_size": None,
     "model": "resnet10",
-    "width": 4,
-    "epochs": 1,
+    "width": 8,
+    "epochs": 6,
     "lr": 0.1,
     "weight_decay": 5e-4,
 }
@@ -79,13 +76,10 @@ def _trial(name: str, *options: Options) -> Arm:
 
 def _recipe() -> Study:
     grid = product((0.01, 0.03, 0.1), (5e-4, 5e-3, 0.02))
-    cnn = {**SMALL, "train_size": 5120}
-    vit = {**VIT, "epochs": 25, "norm": "layer"}
-    resnet = {**FULL, "width": 8}
     arms = (
-        *(_trial(f"cnn-{r}-{d}", cnn, _PLAIN, {"lr": r, "weight_decay": d}) for r, d in grid),
-        *(_trial(f"vit-{r}", vit, {"lr": r}) for r in (0.003, 0.01)),
-        *(_trial(f"resnet-{r}", resnet, _PLAIN, {"lr": r}) for r in (0.03, 0.1)),
+        *(_trial(f"cnn-{r}-{d}", SMALL, _PLAIN, {"lr": r, "weight_decay": d}) for r, d in grid),
+        *(_trial(f"vit-{r}", VIT, {"norm": "layer", "lr": r}) for r in (0.003, 0.01)),
+        *(_trial(f"resnet-{r}", FULL, _PLAIN, {"lr": r}) for r in (0.03, 0.1)),
     )
     return Study("Which rate and weight decay suit the plain networks?", arms)
 
