@@ -88,11 +88,15 @@ def normal_norm(
     """
     if fixed is None:
         h, mean, var = standardize(u, pool, eps)  # step 1
-        lam = estimate_lambda(h, pool, alpha=alpha, steps=newton_steps)  # step 2
+        if alpha == 0:  # ψ is the identity, so the two dearest steps can be left out.
+            lam, x = torch.ones_like(mean), h
+        else:
+            lam = estimate_lambda(h, pool, alpha=alpha, steps=newton_steps)  # step 2
+            x = psi(h, lam)  # step 3
     else:
         mean, var, lam = fixed
         h = torch.where(u.isfinite(), saturate((u - mean) / _spread(var, eps)), torch.nan)
-    x = psi(h, lam)  # step 3
+        x = psi(h, lam)
     y = add_noise(x, pool, noise_factor, z)  # step 4
     return affine(y, weight, bias), Statistics(mean, var, lam)  # step 5
 
