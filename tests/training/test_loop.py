@@ -1,5 +1,6 @@
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -81,6 +82,36 @@ def test_the_seed_alone_fixes_a_run_and_the_callers_generator_is_untouched():
         curves.append(Trainer(TINY).fit().curves)
         assert torch.equal(state, torch.get_rng_state())
     assert curves[0] == curves[1]
+
+
+@pytest.mark.parametrize("options", [{}, {"transform": "log"}, {"norm": "group-normal"}])
+def test_compiled_layers_train_the_model_itself_to_the_same_numbers(monkeypatch, options):
+    graphs = []
+
+    def keep(graph, _inputs):  # Torch's own compiler takes half a minute, and draws other noise.
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=keep))
+    recipe = replace(TINY, width=8, **options)
+    eager, compiled = Trainer(recipe).fit(), Trainer(replace(recipe, backend="compiled")).fit()
+    assert len(graphs) == 3  # One for each shape of layer, and none for evaluation.
+    assert compiled.curves == eager.curves
+    torch.testing.assert_close(compiled.model.state_dict(), eager.model.state_dict())
+
+
+def test_mixed_precision_computes_in_bfloat16_and_stays_near_float32():
+    recipe = replace(TINY, dtype="float32", noise_factor=0.0, epochs=1, lr=0.01)
+    mixed, seen = Trainer(replace(recipe, mixed_precision=True)), []
+    mixed.model[4].register_forward_hook(lambda m, u, y: seen.append(y))
+    losses = mixed.fit().curves.train_loss
+    assert [y.dtype for y in seen] == 3 * [torch.bfloat16] + [torch.float32]
+    assert seen[0].is_contiguous(memory_format=torch.channels_last)
+    assert all(p.dtype == torch.float32 for p in mixed.model.parameters())
+    assert losses == pytest.approx(Trainer(recipe).fit().curves.train_loss, rel=0.02)
+    with pytest.raises(ValueError, match="weights in float32, not float64"):
+        replace(TINY, mixed_precision=True)
 
 
 def test_it_trains_a_model_of_your_own():

@@ -56,6 +56,26 @@ def assert_same_curves(first, second):
     torch.testing.assert_close(asdict(first), asdict(second), rtol=0, atol=1e-9)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize(
+    "options", [{}, {"dtype": "float32", "mixed_precision": True, "backend": "compiled"}]
+)
+def test_a_run_on_a_gpu_resumes_to_the_same_bits(tmp_path, options):
+    torch.compiler.reset()
+    recipe = replace(TINY, **options)
+
+    def stop(trainer):
+        if trainer.curves.epochs == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(recipe, tmp_path, device="cuda", watch=stop)
+    resumed = run(recipe, tmp_path, device="cuda")
+    straight = run(recipe, tmp_path / "straight", device="cuda")
+    assert (resumed.resumed_after, resumed.curves) == ([1], straight.curves)
+    torch.testing.assert_close(weights(tmp_path), weights(tmp_path / "straight"), rtol=0, atol=0)
+
+
 # The command itself, killed when its second checkpoint is written but not yet renamed.
 KILLED = """
 import os, signal, sys

@@ -154,6 +154,8 @@ def _run(job: Job, out: Path, device: str) -> str:
         spent = None if trainer.resumed_after else round(time.process_time() - start, 1)
         return {**probes, "cpu_seconds": spent}
 
+    if job.recipe.backend == "compiled":
+        torch.compiler.reset()  # Earlier runs would use up its limit of recompilations.
     torch.set_num_threads(1)
     try:
         record = run(

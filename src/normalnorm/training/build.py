@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -65,6 +66,19 @@ def build_model(recipe: Recipe, data: Dataset) -> nn.Module:
     return model.to(data.train.images.dtype)
 
 
+def with_compiled_layers(model: nn.Module) -> nn.Module:
+    """Return a twin that shares the model's tensors and calls our layers through the compiler.
+
+    Layers of one shape share their code, so this takes far less time than compiling the whole
+    model. The model itself stays as it was, to be evaluated, probed and saved.
+    """
+    shared: dict[int, Any] = {id(t): t for t in (*model.parameters(), *model.buffers())}
+    for layer in model.modules():
+        if isinstance(layer, ours.NormalNorm | SwappedNorm):
+            shared[id(layer)] = torch.compile(layer, dynamic=False)
+    return deepcopy(model, shared)
+
+
 def _norm(recipe: Recipe, channels: int) -> nn.Module:
     """Return the recipe's layer, adapted if the model keeps its channels on another axis."""
     layer = _layer(recipe, channels)
@@ -78,7 +92,7 @@ def _layer(recipe: Recipe, channels: int) -> nn.Module:
     if recipe.swapped:
         return SwappedNorm(channels, recipe)
     pool, _, normal = recipe.norm.partition("-")
-    options: dict[str, Any] = {"backend": recipe.backend}
+    options: dict[str, Any] = {"backend": recipe.layer_backend}
     if normal:
         options.update(alpha=recipe.alpha, newton_steps=recipe.newton_steps)
         if recipe.noise_factor is not None:

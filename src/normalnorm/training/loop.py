@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from normalnorm.training.build import build_model, derive_seed, seeded
+from normalnorm.training.build import build_model, derive_seed, seeded, with_compiled_layers
 from normalnorm.training.data import Dataset, Examples, augment, load_dataset
 from normalnorm.training.recipe import Recipe
 from normalnorm.training.records import Curves
@@ -93,8 +93,16 @@ class Trainer:
         self._steps = len(self.data.train) // recipe.batch_size
         model = build_model(recipe, self.data) if model is None else model
         self.model = self._network = model.to(self.device, self.data.train.images.dtype)
+        # Sending a batch to a GPU would make each step wait for the last to end.
+        self._images = self.data.train.images.to(self.device)
+        self._labels = self.data.train.labels.to(self.device)
+        if recipe.mixed_precision:
+            # Convolutions with such weights give channels-last output.
+            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if recipe.backend == "compiled":
+            self._network = with_compiled_layers(self.model)
         if dist.is_initialized():
-            self._network = nn.parallel.DistributedDataParallel(self.model)
+            self._network = nn.parallel.DistributedDataParallel(self._network)
         parameters, decay = self.model.parameters(), recipe.weight_decay
         self.optimizer = (
             torch.optim.SGD(parameters, momentum=0.9, weight_decay=decay)
@@ -145,15 +153,16 @@ class Trainer:
         used = self._steps * recipe.batch_size
         batches = torch.randperm(len(train), generator=generator)[:used].view(self._steps, -1)
         share = slice(self._rank, None, self._processes)
+        precision = torch.autocast(self.device.type, torch.bfloat16, recipe.mixed_precision)
         totals = train.images.new_zeros(2, device=self.device)
         self._network.train()
         with seeded(derive_seed(recipe.seed, epoch, self._rank), self.device):
-            for step, batch in enumerate(batches, start=epoch * self._steps):
-                images = train.images[batch]
+            for step, batch in enumerate(batches.to(self.device), start=epoch * self._steps):
+                images = self._images[batch]
                 if recipe.augment:
                     images = augment(images, generator, flip=recipe.data != "digits")
-                logits = self._network(images[share].to(self.device))
-                sums = _loss_and_hits(logits, train.labels[batch[share]])
+                with precision:
+                    sums = _loss_and_hits(self._network(images[share]), self._labels[batch[share]])
                 self.optimizer.zero_grad()
                 # Gradients are averaged over processes, whose shares may be unequal.
                 (sums[0] * self._processes / recipe.batch_size).backward()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 DATA_SETS = ("digits", "cifar10", "cifar100")
 MODELS = ("cnn", "cnn8", "resnet10", "resnet18", "wrn16", "wrn28", "vit")
@@ -66,7 +66,9 @@ class Recipe:
     newton_steps: int = _option(1, "Newton steps towards lambda", least=1)
     transform: str = _option("power", "log squashes both tails alike", choices=("power", "log"))
     noise: str = _option("scaled", "kind of noise", choices=("scaled", "unscaled", "dropout"))
-    backend: str = _option("auto", "the layer's implementation", choices=("auto", "reference"))
+    backend: str = _option(
+        "auto", "the layer's implementation", choices=("auto", "reference", "compiled")
+    )
     epochs: int = _option(10, "passes over the training images", least=1)
     batch_size: int = _option(64, "images a step, over all processes", least=2)
     optimizer: str = _option("sgd", "SGD with momentum 0.9, or AdamW", choices=("sgd", "adamw"))
@@ -78,6 +80,7 @@ class Recipe:
         "cosine", "decay to zero, or cut tenfold each 30% of the run", choices=("cosine", "step")
     )
     dtype: str = _option("float32", "of weights and images", choices=("float32", "float64"))
+    mixed_precision: bool = _option(False, "train in bfloat16 and channels-last, as suits a GPU")
     seed: int = _option(0, "fixes weights, data order, augmentation and noise", least=0)
 
     def __post_init__(self) -> None:
@@ -99,6 +102,13 @@ class Recipe:
             raise ValueError(f"only batch-normal has a transform or noise to swap, not {self.norm}")
         if self.transform == "log" and (self.alpha, self.newton_steps) != (1, 1):
             raise ValueError("transform 'log' fits nothing, so it has no alpha or newton_steps")
+        if self.mixed_precision and self.dtype != "float32":
+            raise ValueError(f"mixed_precision keeps its weights in float32, not {self.dtype}")
+
+    @property
+    def layer_backend(self) -> Literal["auto", "reference"]:
+        """The layers' own ``backend``. It is the reference that ``compiled`` compiles."""
+        return "auto" if self.backend == "auto" else "reference"
 
     @property
     def swapped(self) -> bool:

@@ -37,7 +37,7 @@ class SwappedNorm(nn.Module):
             affine=False,
             alpha=recipe.alpha,
             newton_steps=recipe.newton_steps,
-            backend="auto" if recipe.backend == "auto" else "reference",
+            backend=recipe.layer_backend,
         )
         factor = recipe.noise_factor
         self.noise_factor = whole.noise_factor if factor is None else factor
