@@ -5,10 +5,7 @@ flows use their default settings, which were chosen on other seeds than this one
 """
 
 import argparse
-import json
 import math
-import os
-import platform
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from recording import describe_run, rounded, save
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
@@ -31,7 +29,6 @@ from normalnorm.densities import DENSITIES
 from normalnorm.flows import GaussianizationFlow, IterativeGaussianizer, PowerGaussianizer
 from normalnorm.flows.rotations import ROTATIONS
 from normalnorm.information.samples import spread_ties
-from normalnorm.training.provenance import checkout_commit, installed_versions
 
 ROWS, TEST_ROWS = 10_000, 5_000
 FIXED_LAYERS = 50
@@ -163,24 +160,6 @@ def rotations() -> dict[str, Any]:
     return {"layers": list(range(10, CURVE_LAYERS + 1, 10)), "gaps": curves}
 
 
-def provenance() -> dict[str, Any]:
-    """The commit, versions and hardware behind a record."""
-    return {
-        "commit": checkout_commit(),
-        "versions": installed_versions("numpy", "scipy", "scikit-learn", "torch"),
-        "hardware": {
-            "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
-            "cores": os.cpu_count(),
-            "threads": 1,
-        },
-    }
-
-
-def rounded(value: Any) -> Any:
-    """The same nested data, with five significant digits in every float."""
-    return json.loads(json.dumps(value), parse_float=lambda text: float(f"{float(text):.5g}"))
-
-
 def report(value: Any, indent: str = "") -> None:
     """Print nested results as an outline."""
     for key, item in value.items():
@@ -197,10 +176,7 @@ def main() -> None:
         "--record", type=Path, metavar="PATH", help="also write the results as JSON"
     )
     path = parser.parse_args().record
-    record: dict[str, Any] = {"format": "normalnorm-flows-benchmark", "version": 1}
-    if path:
-        record |= provenance()
-        path.parent.mkdir(parents=True, exist_ok=True)
+    record = describe_run("flows", "numpy", "scipy", "scikit-learn")
     torch.set_num_threads(1)
     with threadpool_limits(1):
         for part in (power_speed, scaling, planar, real_tables, rotations):
@@ -208,7 +184,7 @@ def main() -> None:
             report(results)
             record |= results
     if path:
-        path.write_text(json.dumps(record, indent=1, allow_nan=False) + "\n")
+        save(record, path)
 
 
 if __name__ == "__main__":

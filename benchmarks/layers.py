@@ -6,27 +6,22 @@ time covers the forward and the backward pass, unless a table says otherwise.
 """
 
 import argparse
-import copy
-import json
 import os
-import platform
-import re
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import torch
+from racing import Call, evaluation_step, ours, print_row, race, training_step
+from recording import Row, describe_run, save
 from torch import Tensor, nn
 
-from normalnorm.nn import convert
 from normalnorm.training.models import resnet
-from normalnorm.training.provenance import checkout_commit, installed_versions
 
 THREADS = (1, 2)
 RESNET_SHAPES: list[tuple[int, ...]] = [(128, 64 * k, 32 // k, 32 // k) for k in (1, 2, 4, 8)]
@@ -45,8 +40,6 @@ layer(u).sum().backward()
 print(time.perf_counter() - start)
 """
 
-Row = dict[str, Any]
-
 
 def make_case(kind: str, shape: tuple[int, ...]) -> tuple[nn.Module, Tensor]:
     """Torch's layer, and skewed input for it."""
@@ -58,31 +51,10 @@ def make_case(kind: str, shape: tuple[int, ...]) -> tuple[nn.Module, Tensor]:
     return (nn.GroupNorm(32, shape[1]) if kind == "group" else nn.BatchNorm2d(shape[1])), u
 
 
-def ours(plain: nn.Module, **settings: Any) -> nn.Module:
-    """A converted copy, with these settings on each of its layers."""
-    model = convert(copy.deepcopy(plain))
-    for module in model.modules():
-        if hasattr(module, "backend"):
-            for name, value in settings.items():
-                setattr(module, name, value)
-    return model
-
-
-def both_passes(layer: nn.Module, u: Tensor) -> Callable[[], object]:
+def both_passes(layer: nn.Module, u: Tensor) -> Call:
     """The forward and the backward pass, with a gradient that does not share the input's memory."""
     leaf, gradient = u.detach().requires_grad_(), u.clone()
     return lambda: torch.autograd.grad(layer(leaf), [leaf, *layer.parameters()], gradient)
-
-
-def race(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The best seconds of each call, after one that is not counted."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(1 + rounds):
-        for name, call in calls.items():
-            start = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - start)
-    return {name: min(seconds[1:]) for name, seconds in times.items()}
 
 
 def per_value(seconds: dict[str, float], u: Tensor) -> Row:
@@ -110,24 +82,11 @@ def time_layers(quick: bool) -> Iterator[Row]:
 
 def time_steps(quick: bool) -> Iterator[Row]:
     """Seconds for ResNet-18 on a batch of 128."""
-    images, labels = torch.randn(128, 3, 32, 32), torch.randint(10, (128,))
-
-    def train(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model.train()(images), labels).backward()
-        optimizer.step()
-
-    @torch.no_grad()
-    def evaluate(model: nn.Module) -> None:
-        model.eval()(images)
-
-    plain = resnet()
+    images, plain = torch.randn(128, 3, 32, 32), resnet()
     models = {"torch": plain, "fused": ours(plain)}
-    optimizers = {name: torch.optim.SGD(m.parameters(), 0.01, 0.9) for name, m in models.items()}
-    steps: Row = {name: partial(train, m, optimizers[name]) for name, m in models.items()}
-    yield {"step": "training"} | race(steps, 1 if quick else 5)
-    steps = {name: partial(evaluate, model) for name, model in models.items()}
-    yield {"step": "evaluation"} | race(steps, 1 if quick else 7)
+    for name, make, rounds in ("training", training_step, 5), ("evaluation", evaluation_step, 7):
+        steps = {rival: make(model, images) for rival, model in models.items()}
+        yield {"step": name} | race(steps, 1 if quick else rounds)
 
 
 def time_large_batches(quick: bool) -> Iterator[Row]:
@@ -210,38 +169,6 @@ TABLES = {
 }
 
 
-def describe_run() -> Row:
-    """The commit, versions and hardware behind a record."""
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-    return {
-        "format": "normalnorm-layers-benchmark",
-        "version": 1,
-        "commit": checkout_commit(),
-        "versions": installed_versions("torch", "numba"),
-        "hardware": {
-            "cpu": named[1] if named else platform.processor(),
-            "instructions": torch.backends.cpu.get_cpu_capability(),
-            "cores": os.cpu_count(),
-        },
-        "threads": THREADS[-1],
-    }
-
-
-def print_row(row: Row) -> None:
-    """Print the labels, then each figure with its ratio to torch's."""
-    labels = [
-        f"{k} {v}" if k == "threads" else str(v) for k, v in row.items() if type(v) is not float
-    ]
-    figures = []
-    for name, value in row.items():
-        if type(value) is float:
-            compared = "torch" in row and name != "torch"
-            ratio = f" (×{value / row['torch']:.2f})" if compared else ""
-            figures.append(f"{name} {value:.3g}{ratio}")
-    print(f"  {'  '.join(labels):52}", *(f"{figure:24}" for figure in figures), flush=True)
-
-
 def print_means(rows: list[Row]) -> None:
     print("  Geometric means of fused ÷ torch:")
     for kind in SHAPES:
@@ -260,7 +187,7 @@ def main() -> None:
     if arguments.record and (arguments.quick or arguments.only):
         parser.error("a record needs the whole benchmark: leave out --quick and --only")
 
-    record = describe_run()
+    record: Row = describe_run("layers", "numba") | {"threads": THREADS[-1]}
     print(*(f"{name}: {value}" for name, value in record.items()), sep="\n")
     for name in arguments.only or TABLES:
         torch.manual_seed(0)
@@ -269,16 +196,11 @@ def main() -> None:
         record[name] = []
         for row in TABLES[name](arguments.quick):
             print_row(row)
-            record[name].append(
-                {k: float(f"{v:.4g}") if type(v) is float else v for k, v in row.items()}
-            )
+            record[name].append(row)
         if name == "layers":
             print_means(record[name])
     if arguments.record:
-        # One line for each row keeps the file small, and a change to it readable.
-        text = json.dumps(record).replace("[{", "[\n  {").replace("}, {", "},\n  {")
-        arguments.record.parent.mkdir(parents=True, exist_ok=True)
-        arguments.record.write_text(text + "\n")
+        save(record, arguments.record)
 
 
 if __name__ == "__main__":
