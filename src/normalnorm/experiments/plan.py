@@ -24,7 +24,7 @@ SMALL: Options = {
     "train_size": 5120,
     "held_out_size": 512,
     "epochs": 30,
-    "lr": 0.01,
+    "lr": 0.03,
     "weight_decay": 0.02,
 }
 #: Half of the cost, for the layers that have no fused kernel.
@@ -35,7 +35,7 @@ VIT: Options = {
     "width": 32,
     "epochs": 25,
     "optimizer": "adamw",
-    "lr": 0.003,
+    "lr": 0.01,
     "weight_decay": 0.05,
 }
 FULL: Options = {
@@ -47,8 +47,6 @@ FULL: Options = {
     "lr": 0.1,
     "weight_decay": 5e-4,
 }
-#: The small network's most accurate recipe on the validation split, which does not fit.
-BEST_DECAY: Options = {"lr": 0.03, "weight_decay": 0.02}
 
 #: Each kind of noise, as changes to the whole layer, and the factors that are tried for it.
 NOISES: dict[str, Options] = {
@@ -106,23 +104,22 @@ _PARTS = {
 
 
 def _parts() -> Study:
-    decayed = _arm("batchnorm-retuned", SMALL, _PLAIN, BEST_DECAY, seeds=6)
     comparisons = (
         *((name, "batchnorm") for name in _PARTS if name != "batchnorm"),
         ("both", "transform-alone"),
         ("both", "noise-alone"),
         ("transform-alone", "squashing-alone"),
         ("both", "squashing-and-noise"),
-        ("both", "batchnorm-retuned"),
     )
-    return Study("What does the work?", (*_PARTS.values(), decayed), comparisons)
+    return Study("What does the work?", tuple(_PARTS.values()), comparisons)
 
 
 def _noise() -> Study:
     # The scaled noise's chosen factor is the layer's default, so its arm is "both".
     rivals = [
-        _arm(f"noise-{kind}", SMALL, _BOTH, NOISES[kind], {"noise_factor": CHOSEN_FACTORS[kind]})
-        for kind in ("unscaled", "dropout")
+        _arm(f"noise-{kind}", SMALL, _BOTH, NOISES[kind], {"noise_factor": factor}, seeds=6)
+        for kind, factor in CHOSEN_FACTORS.items()
+        if kind != "scaled"
     ]
     noisy = (_PARTS["both"], *rivals)
     comparisons = (
@@ -135,11 +132,11 @@ def _noise() -> Study:
 def _steps() -> Study:
     arms = (
         _PARTS["batchnorm"],
-        _arm("alpha-0.5", SMALL, _TRANSFORM, {"alpha": 0.5}),
+        _arm("alpha-0.5", SMALL, _TRANSFORM, {"alpha": 0.5}, seeds=6),
         _PARTS["transform-alone"],
-        _arm("alpha-1.5", SMALL, _TRANSFORM, {"alpha": 1.5}),
-        _arm("one-step", NARROW, _TRANSFORM),
-        _arm("two-steps", NARROW, _TRANSFORM, {"newton_steps": 2}),
+        _arm("alpha-1.5", SMALL, _TRANSFORM, {"alpha": 1.5}, seeds=6),
+        _arm("one-step", NARROW, _TRANSFORM, seeds=6),
+        _arm("two-steps", NARROW, _TRANSFORM, {"newton_steps": 2}, seeds=6),
     )
     comparisons = (
         ("alpha-0.5", "batchnorm"),
