@@ -16,12 +16,12 @@ Example:
 from abc import ABC, abstractmethod
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import special, stats
 
-__all__ = ["DENSITIES", "Banana", "EightModes", "PlanarDensity", "Ring", "SineWave"]
+from normalnorm._columns import Array
 
-Array = NDArray[np.float64]
+__all__ = ["DENSITIES", "Banana", "EightModes", "PlanarDensity", "Ring", "SineWave"]
 
 
 class PlanarDensity(ABC):

@@ -3,13 +3,15 @@
 import warnings
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
+
+from normalnorm._columns import Array
 
 __all__ = ["qq_points", "qq_r2"]
 
 
-def qq_points(x: ArrayLike, *, axis: int = 0) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def qq_points(x: ArrayLike, *, axis: int = 0) -> tuple[Array, Array]:
     """Return the points of a normal Q–Q plot.
 
     The plotting positions are Filliben's medians of the order statistics, as in
@@ -42,7 +44,7 @@ def qq_points(x: ArrayLike, *, axis: int = 0) -> tuple[NDArray[np.float64], NDAr
     return ndtri(positions), ordered
 
 
-def qq_r2(x: ArrayLike, *, axis: int = 0) -> NDArray[np.float64]:
+def qq_r2(x: ArrayLike, *, axis: int = 0) -> Array:
     """Return the :math:`R^2` of the least-squares line through a normal Q–Q plot.
 
     It is 1 when the points lie on a line, and does not depend on units or offset. It sees one

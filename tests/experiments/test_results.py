@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from normalnorm.experiments.results import Results, holm
+from normalnorm.experiments.results import Results
 from normalnorm.experiments.studies import Arm, Job, Study
 from normalnorm.training.records import Curves, Record, write_record
 
@@ -52,9 +52,3 @@ def test_a_diverged_run_is_shown_and_never_averaged_away(tmp_path):
     np.testing.assert_allclose(results.accuracy("a"), [50, np.nan, 52])
     with pytest.raises(ValueError, match="diverged"):
         results.comparisons()
-
-
-def test_holm_holds_the_chance_of_any_false_finding_to_five_percent():
-    p = np.random.default_rng(0).uniform(size=(4000, 8))
-    assert np.mean([holm(row).min() < 0.05 for row in p]) == pytest.approx(0.05, abs=0.01)
-    np.testing.assert_allclose(holm([0.5, 0.001, 0.6, 0.02]), [1, 0.004, 1, 0.06])

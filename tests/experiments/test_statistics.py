@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from normalnorm.experiments import mean_interval, paired_difference
+from normalnorm.experiments import holm, mean_interval, paired_difference
 
 
 @pytest.mark.parametrize(("seeds", "shift"), [(2, 0), (3, -9), (6, 0), (6, 9)])
@@ -28,3 +28,9 @@ def test_no_interval_from_one_seed_or_a_diverged_run(values, cause):
 def test_unpaired_arms_are_not_broadcast():
     with pytest.raises(ValueError, match="share seeds"):
         paired_difference([1, 2, 3], [1])
+
+
+def test_holm_holds_the_chance_of_any_false_finding_to_five_percent():
+    p = np.random.default_rng(0).uniform(size=(4000, 8))
+    assert np.mean([holm(row).min() < 0.05 for row in p]) == pytest.approx(0.05, abs=0.01)
+    np.testing.assert_allclose(holm([0.5, 0.001, 0.6, 0.02]), [1, 0.004, 1, 0.06])

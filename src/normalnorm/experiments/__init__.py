@@ -4,7 +4,7 @@ from normalnorm.experiments.arms import ARMS, Outcome, final_accuracy, train_arm
 from normalnorm.experiments.plan import STUDIES
 from normalnorm.experiments.probes import LayerProbe, probe_layers, summarize
 from normalnorm.experiments.results import Comparison, Results
-from normalnorm.experiments.statistics import Estimate, mean_interval, paired_difference
+from normalnorm.experiments.statistics import Estimate, holm, mean_interval, paired_difference
 from normalnorm.experiments.studies import Arm, Study
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Results",
     "Study",
     "final_accuracy",
+    "holm",
     "mean_interval",
     "paired_difference",
     "probe_layers",

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
-from numpy.typing import NDArray
 from torch import nn
 
+from normalnorm._columns import Array
 from normalnorm.training.data import Dataset
 from normalnorm.training.loop import Trainer
 from normalnorm.training.recipe import Recipe
@@ -57,7 +57,7 @@ def train_arms(
     return {name: [next(outcomes) for _ in shared] for name in arms}
 
 
-def final_accuracy(outcomes: Sequence[Outcome]) -> NDArray[np.float64]:
+def final_accuracy(outcomes: Sequence[Outcome]) -> Array:
     """Return each run's last held-out accuracy in percent, and NaN for a run that diverged."""
     return 100 * np.array(
         [np.nan if o.diverged else o.curves.held_out_accuracy[-1] for o in outcomes]

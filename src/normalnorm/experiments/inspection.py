@@ -18,8 +18,8 @@ from normalnorm.experiments.shapes import (
     shape,
 )
 from normalnorm.nn import functional as F
-from normalnorm.training.build import seeded
 from normalnorm.training.loop import Trainer
+from normalnorm.training.seeds import seeded
 
 #: The numbers of whole images, and of values drawn at random, in a pool whose λ is estimated.
 BATCH_SIZES, POOL_SIZES = (2, 8, 32), (8, 32, 128, 512)

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from normalnorm import newton_lambda, standardize
+from normalnorm._columns import Array
+from normalnorm.experiments.shapes import rounded
 from normalnorm.nn import GroupNormalNorm, InstanceNormalNorm2d, LayerNormalNorm, NormalNorm
 from normalnorm.nn.functional import signed_log
 from normalnorm.normality import qq_r2
 from normalnorm.training.loop import Trainer
 from normalnorm.training.variants import SwappedNorm
-
-Array = NDArray[np.float64]
 
 _LAYERS = (
     NormalNorm,
@@ -103,9 +102,9 @@ def summarize(trainer: Trainer) -> dict[str, Any]:
     images = trainer.data.held_out.images[:128].to(trainer.device)
     return {
         probe.name: {
-            "r2_before": round(float(probe.r2_before.mean()), 4),
-            "r2_after": round(float(probe.r2_after.mean()), 4),
-            "lambda_quartiles": np.quantile(probe.lam, [0.25, 0.5, 0.75]).round(4).tolist(),
+            "r2_before": rounded(probe.r2_before.mean()),
+            "r2_after": rounded(probe.r2_after.mean()),
+            "lambda_quartiles": rounded(np.quantile(probe.lam, [0.25, 0.5, 0.75])),
         }
         for probe in probe_layers(trainer.model, images)
     }

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 from scipy.stats import ttest_1samp
 
-from normalnorm.experiments.statistics import Estimate, mean_interval
+from normalnorm._columns import Array
+from normalnorm.experiments.statistics import Estimate, holm, mean_interval
 from normalnorm.experiments.studies import Job, Study
 from normalnorm.training.records import Record
-
-Array = NDArray[np.float64]
 
 
 class Comparison(NamedTuple):
@@ -109,17 +107,3 @@ class Results:
 def accuracy(record: Record) -> float:
     """Return a study's run's final accuracy in percent, or NaN if it diverged."""
     return 100 * record.probes["score"]["accuracy"] if record.status == "finished" else np.nan
-
-
-def holm(p_values: ArrayLike) -> Array:
-    """Correct p-values by Holm's method, so that 0.05 bounds the chance of any false finding.
-
-    Example:
-        >>> holm([0.01, 0.04, 0.03])
-        array([0.03, 0.06, 0.06])
-    """
-    p = np.asarray(p_values, dtype=np.float64)
-    order = p.argsort()
-    corrected = np.empty_like(p)
-    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
-    return np.minimum(corrected, 1)

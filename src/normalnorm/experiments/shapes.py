@@ -6,15 +6,14 @@ Each function takes an array with a column for each channel, and returns what a 
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import find_peaks
 
 from normalnorm import mle_lambda, newton_lambda, nll, nll_derivatives, psi, standardize
+from normalnorm._columns import Array
 from normalnorm.information import mutual_information
 from normalnorm.normality import qq_r2
-
-Array = NDArray[np.float64]
 
 #: Where the likelihood of each layer's first channel is recorded.
 LAMBDAS = np.linspace(0, 2, 11)

@@ -1,10 +1,12 @@
-"""What a few seeds say about a mean, and about a difference between two arms."""
+"""What a few seeds say about a mean, about a difference, and about many differences."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
+
+from normalnorm._columns import Array
 
 
 class Estimate(NamedTuple):
@@ -52,3 +54,17 @@ def paired_difference(values: ArrayLike, baseline: ArrayLike) -> Estimate:
     if np.shape(values) != np.shape(baseline):
         raise ValueError(f"Arms must share seeds: got {np.shape(values)} and {np.shape(baseline)}.")
     return mean_interval(np.subtract(values, baseline))
+
+
+def holm(p_values: ArrayLike) -> Array:
+    """Correct p-values by Holm's method, so that 0.05 bounds the chance of any false finding.
+
+    Example:
+        >>> holm([0.01, 0.04, 0.03])
+        array([0.03, 0.06, 0.06])
+    """
+    p = np.asarray(p_values, dtype=np.float64)
+    order = p.argsort()
+    corrected = np.empty_like(p)
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(corrected, 1)

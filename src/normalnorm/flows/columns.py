@@ -12,15 +12,13 @@ from scipy.stats import rankdata
 from sklearn.utils import check_array, check_random_state
 
 from normalnorm._columns import Array
-from normalnorm.information.samples import multiplicity, spread_ties, varying
+from normalnorm.information.samples import CONVINCING_ROWS, multiplicity, spread_ties, varying
 
 # A column is a function of others when they leave less than this share of it unexplained, which is
 # a little above the rounding of float32.
 _UNEXPLAINED = 1e-6
 # Values this few floating-point steps apart, like 0.1 + 0.2 and 0.3, count as tied.
 _TIE_STEPS = 4
-# With fewer rows, two columns can be in the same order by chance.
-_CONVINCING_ROWS = 10
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -87,7 +85,7 @@ def redundant_columns(x: Array) -> dict[int, list[int]]:
     Two kinds are found: a linear combination, and a monotone function of one other column.
     """
     relations = _linear_relations(x)
-    if len(x) < _CONVINCING_ROWS:
+    if len(x) < CONVINCING_ROWS:
         return relations
     rest = [j for j in range(x.shape[1]) if j not in relations]
     for column, sources in _linear_relations(rankdata(x[:, rest], axis=0)).items():

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from normalnorm._columns import Array
 
 # Independent variables put this many rows in the same or the opposite order once in 1.8 million.
-_CONVINCING_ROWS = 10
+CONVINCING_ROWS = 10
 
 
 class EstimateWarning(UserWarning):
@@ -67,7 +67,7 @@ def monotone_columns(x: Array, y: Array | None = None) -> tuple[int, int] | None
         rows = order[:, i]
         values = y[rows[x_untied[rows, i] & y_untied[rows, j]], j]
         rises = values[1:] > values[:-1]
-        if len(values) >= min(_CONVINCING_ROWS, len(x)) and (rises.all() or not rises.any()):
+        if len(values) >= min(CONVINCING_ROWS, len(x)) and (rises.all() or not rises.any()):
             return i, j
     return None
 

@@ -1,13 +1,10 @@
-"""From a recipe to a model with its initial weights."""
+"""From a recipe to a model, with its layers and its initial weights."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,25 +12,8 @@ from normalnorm import nn as ours
 from normalnorm.training.data import Dataset
 from normalnorm.training.models import VisionTransformer, resnet, small_cnn, wide_resnet
 from normalnorm.training.recipe import Recipe
+from normalnorm.training.seeds import derive_seed, seeded
 from normalnorm.training.variants import SwappedNorm
-
-_CPU = torch.device("cpu")
-
-
-def derive_seed(*key: int) -> int:
-    """Return a seed for one use of randomness, unrelated to that of any other key."""
-    return int(np.random.SeedSequence([len(key), *key]).generate_state(1)[0])
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device = _CPU) -> Iterator[None]:
-    """Seed torch's global generator on the CPU and on ``device``, and restore it afterwards."""
-    others = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(others, device_type=device.type):
-        torch.default_generator.manual_seed(seed)
-        for other in others:
-            torch.get_device_module(other).manual_seed(seed)
-        yield
 
 
 def build_model(recipe: Recipe, data: Dataset) -> nn.Module:

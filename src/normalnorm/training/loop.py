@@ -10,10 +10,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from normalnorm.training.build import build_model, derive_seed, seeded, with_compiled_layers
+from normalnorm.training.build import build_model, with_compiled_layers
 from normalnorm.training.data import Dataset, Examples, augment, load_dataset
 from normalnorm.training.recipe import Recipe
 from normalnorm.training.records import Curves
+from normalnorm.training.seeds import derive_seed, seeded
 
 
 def load_data(recipe: Recipe) -> Dataset:

@@ -12,7 +12,9 @@ from typing import Literal
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from normalnorm._columns import Array
 
 INK = "currentColor"
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 330, 46, 12, 8, 38
@@ -149,7 +151,7 @@ class Plot:
             )
         return self
 
-    def _place(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
+    def _place(self, x: ArrayLike, y: ArrayLike) -> Array:
         """Return one row of fine-grid coordinates for each point."""
         data = np.stack(np.broadcast_arrays(np.ravel(x), np.ravel(y)), axis=1)
         start, end = np.array([self.x[0], self.y[1]]), np.array([self.x[1], self.y[0]])

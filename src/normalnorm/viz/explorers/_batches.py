@@ -3,9 +3,9 @@
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
+from normalnorm._columns import Array
 from normalnorm.batches import quantile_batch
 from normalnorm.viz import Plot, style
 
@@ -20,14 +20,12 @@ MENU = {
 
 
 @cache
-def from_menu(label: str) -> NDArray[np.float64]:
+def from_menu(label: str) -> Array:
     """Return the standardized batch that an entry of the menu stands for."""
     return quantile_batch(MENU[label])
 
 
-def fitted_histogram(
-    title: str, values: NDArray[np.float64], colour: str, name: str, top: float = 1.1
-) -> Plot:
+def fitted_histogram(title: str, values: Array, colour: str, name: str, top: float = 1.1) -> Plot:
     """Draw a batch under the Gaussian that has its mean and variance."""
     grid = np.linspace(-4, 4, 81)
     gaussian = stats.norm.pdf(grid, values.mean(), values.std())

@@ -3,10 +3,10 @@
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
 import normalnorm as nno
+from normalnorm._columns import Array
 from normalnorm.normality import qq_points
 from normalnorm.viz import Choice, Frame, Plot, Slider, explorer, number, style
 from normalnorm.viz.explorers._batches import MENU, fitted_histogram, from_menu
@@ -15,7 +15,7 @@ _GRID = np.linspace(-2, 3, 76)
 
 
 @cache
-def _landscape(batch: str) -> tuple[NDArray[np.float64], NDArray[np.float64], float]:
+def _landscape(batch: str) -> tuple[Array, Array, float]:
     """Return L on the grid, its parabola at λ = 1, and its minimizer."""
     h = from_menu(batch)
     slope, curvature = nno.nll_derivatives(h, 1)
@@ -31,7 +31,7 @@ def _likelihood(batch: str, lam: float) -> Plot:
     return plot.points(lam, nno.nll(from_menu(batch), lam), style.NEWTON, "Newton’s λ̂", size=9)
 
 
-def _quantiles(h: NDArray[np.float64], x: NDArray[np.float64]) -> Plot:
+def _quantiles(h: Array, x: Array) -> Plot:
     plot = Plot("Straight means Gaussian", (-3, 3), (-4, 4), "normal quantile", "standardized")
     plot.line((-3, 3), (-3, 3), style.GAUSSIAN, dashed=True)
     grid = np.linspace(-3, 3, 61)
