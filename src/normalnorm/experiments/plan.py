@@ -51,7 +51,7 @@ FULL: Options = {
 #: The paper's recipe, untuned, with its schedule compressed into fewer epochs.
 RESNET18: Options = {
     **PRESETS["paper"],
-    "epochs": 30,
+    "epochs": 15,
     "held_out_size": 1024,
     "mixed_precision": True,
     "backend": "compiled",
@@ -192,7 +192,7 @@ def _full_data() -> Study:
 def _resnet18() -> Study:
     names = ("batchnorm", "transform-alone", "noise-alone", "both")
     arms = tuple(
-        _arm(f"resnet18-{name}", RESNET18, changes, seeds=4, inspected=True)
+        _arm(f"resnet18-{name}", RESNET18, changes, inspected=True)
         for name, changes in zip(names, (_PLAIN, _TRANSFORM, _NOISE, _BOTH), strict=True)
     )
     plain, transform, noise, both = (arm.name for arm in arms)
