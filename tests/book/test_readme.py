@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 from scipy.stats import gmean
 
 from normalnorm.experiments import STUDIES, Results
@@ -30,12 +31,19 @@ def test_local_links_lead_to_files():
     assert [link for link in links if not (ROOT / link).is_file()] == []
 
 
-def test_the_gains_are_the_recorded_ones():
-    found = Results(STUDIES["parts"], ROOT / "book/results/studies").comparisons()
-    for arm in ("both", "noise-alone", "transform-alone"):
-        gain = found[arm, "batchnorm"].estimate
-        mean, low, high = (number(value, 1) for value in (gain.mean, gain.low, gain.high))
-        assert f"{mean} ({low} to {high})" in PROSE.replace(" points", "")
+@pytest.mark.parametrize(
+    ("study", "arm", "baseline"),
+    [
+        ("parts", "both", "batchnorm"),
+        ("parts", "noise-alone", "batchnorm"),
+        ("parts", "transform-alone", "batchnorm"),
+        ("full-data", "full-both", "full-batchnorm"),
+    ],
+)
+def test_the_gains_are_the_recorded_ones(study, arm, baseline):
+    found = Results(STUDIES[study], ROOT / "book/results/studies").comparisons()
+    mean, low, high = (number(value, 1) for value in found[arm, baseline].estimate)
+    assert f"{mean} ({low} to {high})" in PROSE.replace(" points", "")
 
 
 def test_the_costs_are_the_recorded_ones():

@@ -21,7 +21,7 @@ def results_of(folder, accuracies, comparisons):
                 hardware={},
                 seconds=0,
                 resumed_after=[],
-                curves=Curves(),
+                curves=Curves([2, 1], [0.5, 0.75], [2, 1], [0.25, 0.5]),
                 probes={} if value is None else {"score": {"accuracy": value / 100}},
             )
             write_record(record, job.path(folder))
@@ -50,5 +50,6 @@ def test_verdicts_use_shared_seeds_and_allow_for_the_number_of_comparisons(tmp_p
 def test_a_diverged_run_is_shown_and_never_averaged_away(tmp_path):
     results = results_of(tmp_path, {"a": [50, None, 52], "b": [50, 51, 53]}, (("a", "b"),))
     np.testing.assert_allclose(results.accuracy("a"), [50, np.nan, 52])
+    np.testing.assert_allclose(results.training_accuracy("a"), [75, np.nan, 75])
     with pytest.raises(ValueError, match="diverged"):
         results.comparisons()

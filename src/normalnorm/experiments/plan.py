@@ -16,7 +16,6 @@ from typing import Any
 
 from normalnorm.experiments.arms import ARMS
 from normalnorm.experiments.studies import Arm, Study
-from normalnorm.training.recipe import PRESETS
 
 Options = Mapping[str, Any]
 
@@ -47,14 +46,6 @@ FULL: Options = {
     "epochs": 6,
     "lr": 0.1,
     "weight_decay": 5e-4,
-}
-#: The paper's recipe, untuned, with its schedule compressed into fewer epochs.
-RESNET18: Options = {
-    **PRESETS["paper"],
-    "epochs": 15,
-    "held_out_size": 1024,
-    "mixed_precision": True,
-    "backend": "compiled",
 }
 
 #: Each kind of noise, as changes to the whole layer, and the factors that are tried for it.
@@ -189,20 +180,6 @@ def _full_data() -> Study:
     return Study("What happens on all of the training images?", arms, comparisons)
 
 
-def _resnet18() -> Study:
-    names = ("batchnorm", "transform-alone", "noise-alone", "both")
-    arms = tuple(
-        _arm(f"resnet18-{name}", RESNET18, changes, inspected=True)
-        for name, changes in zip(names, (_PLAIN, _TRANSFORM, _NOISE, _BOTH), strict=True)
-    )
-    plain, transform, noise, both = (arm.name for arm in arms)
-    comparisons = (
-        *((arm, plain) for arm in (transform, noise, both)),
-        *((both, part) for part in (transform, noise)),
-    )
-    return Study("What does the work in the paper's network? (For a GPU.)", arms, comparisons)
-
-
 #: Every study, by the name that ``normalnorm study`` takes.
 STUDIES: dict[str, Study] = {
     "recipe": _recipe(),
@@ -213,5 +190,4 @@ STUDIES: dict[str, Study] = {
     "carry-over": _plain_against_ours("Does it carry over?", _CARRY_OVER),
     "vit": _plain_against_ours("Does it help a transformer?", {"vit": (VIT, "layer", 3)}),
     "full-data": _full_data(),
-    "resnet18": _resnet18(),
 }

@@ -64,6 +64,15 @@ class Results:
         """Return each seed's final accuracy in percent, and NaN for a run that diverged."""
         return np.array([accuracy(record) for record in self.records[arm]])
 
+    def training_accuracy(self, arm: str) -> Array:
+        """Return the same for the last epoch's training batches, with any noise on."""
+        return np.array(
+            [
+                100 * record.curves.train_accuracy[-1] if record.status == "finished" else np.nan
+                for record in self.records[arm]
+            ]
+        )
+
     def probe(self, arm: str, *keys: str, mean: bool = False) -> Array:
         """Return one measure of an inspected arm, with a row for each seed and then each layer.
 

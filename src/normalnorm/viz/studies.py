@@ -11,12 +11,18 @@ from normalnorm.viz.arms import seed_plot
 from normalnorm.viz.display import number, table
 
 _COLOURS = {
+    "batchnorm": style.BEFORE,
     **dict.fromkeys(
         ("transform-alone", "alpha-0.5", "alpha-1.5", "two-steps"), style.TRANSFORM_ALONE
     ),
     **dict.fromkeys(("noise-alone", "full-noise-alone"), style.NOISE),
     **dict.fromkeys(("squashing-alone", "squashing-and-noise"), style.GREEN),
 }
+
+
+def colour(arm: str) -> str:
+    """Return the colour that stands for a study's arm."""
+    return _COLOURS.get(arm, style.AFTER)
 
 
 def interval(estimate: Estimate, digits: int = 1) -> str:
@@ -40,5 +46,5 @@ def comparison_table(rows: Mapping[str, Comparison]) -> None:
 
 def comparison_plot(rows: Mapping[str, Comparison], xlabel: str) -> Figure:
     """Draw each labelled comparison's seeds as dots, above their mean and its 95% interval."""
-    chosen = [_COLOURS.get(c.arm, style.AFTER) for c in rows.values()]
+    chosen = [colour(c.arm) for c in rows.values()]
     return seed_plot({label: c.differences for label, c in rows.items()}, chosen, xlabel)
