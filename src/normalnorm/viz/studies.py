@@ -26,7 +26,16 @@ def colour(arm: str) -> str:
 
 
 def interval(estimate: Estimate, digits: int = 1) -> str:
-    """Write a mean with its sign, and its 95% interval in brackets."""
+    """Write a mean with its sign, and its 95% interval in brackets.
+
+    It takes more digits if an end would round to zero, which would hide the side that it is on.
+
+    Example:
+        >>> interval(Estimate(0.3, 0.1, 0.5)), interval(Estimate(0.3, -0.03, 0.63))
+        ('+0.3 (0.1 to 0.5)', '+0.30 (−0.03 to 0.63)')
+    """
+    while any(end and not round(end, digits) for end in (estimate.low, estimate.high)):
+        digits += 1
     mean, low, high = (number(value, digits) for value in estimate)
     return f"{'' if mean.startswith('−') else '+'}{mean} ({low} to {high})"
 
