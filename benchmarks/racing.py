@@ -24,17 +24,15 @@ def ours(plain: nn.Module, **settings: Any) -> nn.Module:
     return model
 
 
-def training_step(model: nn.Module, images: Tensor, *, mixed: bool = False) -> Call:
+def training_step(model: nn.Module, images: Tensor) -> Call:
     """The loss on made-up labels, its gradient, and SGD's update."""
     optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9)
-    labels = torch.randint(10, (len(images),), device=images.device)
+    labels = torch.randint(10, (len(images),))
     model.train()
 
     def step() -> None:
         optimizer.zero_grad()
-        with torch.autocast(images.device.type, torch.bfloat16, mixed):
-            loss = nn.functional.cross_entropy(model(images), labels)
-        loss.backward()
+        nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()
 
     return step
