@@ -16,7 +16,6 @@ from typing import Any
 
 from normalnorm.experiments.arms import ARMS
 from normalnorm.experiments.studies import Arm, Study
-from normalnorm.training.recipe import PRESETS
 
 Options = Mapping[str, Any]
 
@@ -47,15 +46,6 @@ FULL: Options = {
     "epochs": 6,
     "lr": 0.1,
     "weight_decay": 5e-4,
-}
-#: The paper's recipe, untuned, on fewer images and with its schedule compressed. For a GPU.
-RESNET18: Options = {
-    **PRESETS["paper"],
-    "train_size": 20480,
-    "held_out_size": 256,
-    "epochs": 15,
-    "mixed_precision": True,
-    "backend": "compiled",
 }
 
 #: Each kind of noise, as changes to the whole layer, and the factors that are tried for it.
@@ -177,14 +167,17 @@ _CARRY_OVER = {
 }
 
 
-def _with_noise_alone(question: str, prefix: str, options: Options, *, inspected: bool) -> Study:
-    """Compare BatchNorm, the noise alone and the whole layer in one setting."""
+def _full_data() -> Study:
     arms = tuple(
-        _arm(f"{prefix}-{name}", options, changes, inspected=inspected)
+        _arm(f"full-{name}", FULL, changes, inspected=True)
         for name, changes in (("batchnorm", _PLAIN), ("noise-alone", _NOISE), ("both", _BOTH))
     )
-    plain, noise, both = (arm.name for arm in arms)
-    return Study(question, arms, ((noise, plain), (both, plain), (both, noise)))
+    comparisons = (
+        ("full-noise-alone", "full-batchnorm"),
+        ("full-both", "full-batchnorm"),
+        ("full-both", "full-noise-alone"),
+    )
+    return Study("What happens on all of the training images?", arms, comparisons)
 
 
 #: Every study, by the name that ``normalnorm study`` takes.
@@ -196,10 +189,5 @@ STUDIES: dict[str, Study] = {
     "steps": _steps(),
     "carry-over": _plain_against_ours("Does it carry over?", _CARRY_OVER),
     "vit": _plain_against_ours("Does it help a transformer?", {"vit": (VIT, "layer", 3)}),
-    "full-data": _with_noise_alone(
-        "What happens on all of the training images?", "full", FULL, inspected=True
-    ),
-    "resnet18": _with_noise_alone(
-        "What happens in the paper's network?", "resnet18", RESNET18, inspected=False
-    ),
+    "full-data": _full_data(),
 }
