@@ -38,6 +38,7 @@ def test_the_page_renders_whole_and_fits_a_phone(visit, page_name):
     )
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     assert page.evaluate(CUT_OFF) == []
+    assert page.locator("article h1").first.bounding_box()["x"] >= 8
 
 
 def test_the_menu_opens_on_a_phone(visit):
