@@ -21,6 +21,8 @@ class Variant:
 
     def ours(self, **options):
         kind = getattr(nnn, self.name.replace("Norm", "NormalNorm"))
+        if "Decorrelated" in self.name and options.get("backend") in ("auto", "reference"):
+            del options["backend"]  # It has the reference path alone.
         return kind(*self.arguments, **self.options | options)
 
     def input(self, dtype=torch.float32):

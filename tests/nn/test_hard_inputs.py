@@ -17,7 +17,7 @@ def one_pool(request, backend):
     """Run a vector through a layer in training, as that layer's only pool."""
 
     def run(u, **options):
-        options |= {"noise_factor": 0, "backend": backend, "dtype": u.dtype}
+        options |= {"noise_factor": 0, "dtype": u.dtype}
         layer = {
             "batch": lambda: nnn.BatchNormalNorm2d(1, **options),
             "instance": lambda: nnn.InstanceNormalNorm2d(1, **options),
@@ -25,6 +25,7 @@ def one_pool(request, backend):
             "group": lambda: nnn.GroupNormalNorm(1, 1, **options),
             "decorrelated": lambda: nnn.DecorrelatedBatchNormalNorm2d(1, **options),
         }[request.param]()
+        layer.backend = backend
         return layer(u.view(1, 1, 1, -1)).flatten()
 
     return run
@@ -62,7 +63,8 @@ def test_a_pool_with_next_to_no_spread_has_lambda_near_one(backend, spread, newt
 
 @pytest.mark.parametrize("layer", [nnn.BatchNormalNorm2d, nnn.DecorrelatedBatchNormalNorm2d])
 def test_one_value_per_channel_is_refused_in_training_only(layer, backend):
-    layer, u = layer(4, backend=backend), torch.rand(1, 4, 1, 1)
+    layer, u = layer(4), torch.rand(1, 4, 1, 1)
+    layer.backend = backend
     with pytest.raises(ValueError, match="Expected more than 1 value per channel when training"):
         layer(u)
     assert layer.num_batches_tracked == 0

@@ -11,7 +11,7 @@ from . import _checks
 from . import functional as F
 from ._base import check_pool_size
 from ._reference import working_dtype
-from ._spec import Backend, Pooling, is_channels_last, lay_out
+from ._spec import Pooling, is_channels_last, lay_out
 from ._transform import saturate
 from .batchnorm import BatchNormalNorm, values_per_channel
 
@@ -25,7 +25,7 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm):
     Step 1 becomes ZCA whitening within groups of adjacent channels (Huang et al. 2018):
     :math:`h = (\hat\Sigma + \epsilon I)^{-1/2} (u - \hat\mu)`. The other steps treat each channel
     as :class:`BatchNormalNorm2d` does. With ``alpha=0, noise_factor=0`` this is plain decorrelated
-    batch normalization. It has no fused kernel.
+    batch normalization. It has no fused kernel, and so takes no ``backend``.
 
     Evaluation uses ``running_mean``, ``running_lambda`` and ``running_whitening``, the running
     average of the whitening matrices. ``running_var`` is kept as torch keeps it, but not used. A
@@ -60,7 +60,6 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm):
         noise_factor: float = 0.4,
         alpha: float = 1.0,
         newton_steps: int = 1,
-        backend: Backend = "auto",
     ) -> None:
         super().__init__(
             *(num_features, eps, momentum, affine, track_running_stats, device, dtype),
@@ -68,7 +67,7 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm):
             noise_factor=noise_factor,
             alpha=alpha,
             newton_steps=newton_steps,
-            backend=backend,
+            backend="reference",
         )
         if group_size is None:
             group_size = max(

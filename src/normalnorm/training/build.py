@@ -72,7 +72,7 @@ def _layer(recipe: Recipe, channels: int) -> nn.Module:
     if recipe.swapped:
         return SwappedNorm(channels, recipe)
     pool, _, normal = recipe.norm.partition("-")
-    options: dict[str, Any] = {"backend": recipe.layer_backend}
+    options: dict[str, Any] = {}
     if normal:
         options.update(alpha=recipe.alpha, newton_steps=recipe.newton_steps)
         if recipe.noise_factor is not None:
@@ -83,6 +83,7 @@ def _layer(recipe: Recipe, channels: int) -> nn.Module:
     # with the transform and the noise off.
     if pool == "decorrelated":
         return ours.DecorrelatedBatchNormalNorm2d(channels, **options)
+    options["backend"] = recipe.layer_backend
     if pool == "batch" and torch.distributed.is_initialized():
         return ours.SyncBatchNormalNorm(channels, **options)
     pairs: dict[str, tuple[Any, Any]] = {
