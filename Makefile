@@ -58,7 +58,7 @@ bench: $(READY) ## Time the layers beside torch's, and the flows beside scikit-l
 	$(BIN)/python benchmarks/layers.py
 	$(BIN)/python benchmarks/flows.py
 
-record: $(READY) ## Write book/results: the studies' missing runs, and the benchmarks anew
-	$(BIN)/normalnorm study all --out book/results/studies
-	$(BIN)/python benchmarks/layers.py --record book/results/performance.json
-	$(BIN)/python benchmarks/flows.py --record book/results/flows.json
+record: $(READY) ## Write src/normalnorm/recorded: the studies' missing runs, and the benchmarks anew
+	$(BIN)/normalnorm study all --out src/normalnorm/recorded/studies
+	$(BIN)/python benchmarks/layers.py --record src/normalnorm/recorded/performance.json
+	$(BIN)/python benchmarks/flows.py --record src/normalnorm/recorded/flows.json

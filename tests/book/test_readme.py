@@ -9,6 +9,7 @@ from scipy.stats import gmean
 
 from normalnorm.experiments import STUDIES, Results
 from normalnorm.nn import BatchNormalNorm2d
+from normalnorm.recorded import RECORDED
 from normalnorm.viz import number
 
 ROOT = Path(__file__).parents[2]
@@ -41,13 +42,13 @@ def test_local_links_lead_to_files():
     ],
 )
 def test_the_gains_are_the_recorded_ones(study, arm, baseline):
-    found = Results(STUDIES[study], ROOT / "book/results/studies").comparisons()
+    found = Results(STUDIES[study], RECORDED / "studies").comparisons()
     mean, low, high = (number(value, 1) for value in found[arm, baseline].estimate)
     assert f"{mean} ({low} to {high})" in PROSE.replace(" points", "")
 
 
 def test_the_costs_are_the_recorded_ones():
-    record = json.loads((ROOT / "book/results/performance.json").read_bytes())
+    record = json.loads((RECORDED / "performance.json").read_bytes())
     rows = [row for row in record["layers"] if (row["layer"], row["threads"]) == ("batch", 2)]
     [step] = [row for row in record["steps"] if row["step"] == "training"]
     assert f"takes {gmean([row['fused'] / row['torch'] for row in rows]):.1f} times" in PROSE
