@@ -66,3 +66,11 @@ def test_float32_weights_are_the_float64_ones_rounded(digits):
     narrow = build_model(TINY, load_dataset("digits", train_size=4))[0].weight
     assert torch.equal(narrow, build_model(TINY, digits)[0].weight.float())
     assert not torch.equal(narrow, build_model(replace(TINY, seed=1), digits)[0].weight.float())
+
+
+def test_the_papers_initial_weights_have_a_variance_of_two_over_the_fan_out(digits):
+    recipe = replace(TINY, model="resnet10", width=16)
+    for init, variance in ("kaiming", 2 / (128 * 9)), ("torch", 1 / (3 * 64 * 9)):
+        weight = build_model(replace(recipe, init=init), digits)[6].branch[0].weight
+        assert weight.shape == (128, 64, 3, 3)
+        assert weight.var().item() == pytest.approx(variance, rel=0.02)

@@ -2,8 +2,10 @@
 
 The order of work is part of the method.
 
-1. ``recipe`` trains plain networks on the validation split. Of each model's recipes, the most
-   accurate one that fits 99% of its training images is frozen, or the most accurate if none fits.
+1. The studies named ``recipe`` train plain networks on the validation split. Of each network's
+   recipes, the most accurate one that fits 99% of its training images is frozen, or the most
+   accurate if none fits. The deep network's must also be steady: over four seeds, its validation
+   accuracy must have a standard deviation of one point at most, or else the next best is tried.
 2. Each arm's recipe and seeds, and its comparisons, were committed before its runs began.
 3. ``strengths`` gives each kind of noise the factor with the best validation accuracy.
 4. The other studies have other seeds than the tuning had, and are scored on the whole test set
@@ -48,6 +50,17 @@ FULL: Options = {
     "weight_decay": 5e-4,
 }
 
+#: The paper's ResNet-18 and initial weights, at an eighth of the width.
+_DEEP: Options = {
+    **SMALL,
+    "model": "resnet18",
+    "width": 8,
+    "init": "kaiming",
+    "epochs": 40,
+    "channels_last": True,
+}
+_BATCH_16: Options = {**SMALL, "batch_size": 16}
+
 #: Each kind of noise, as changes to the whole layer, and the factors that are tried for it.
 NOISES: dict[str, Options] = {
     "scaled": {},
@@ -72,10 +85,17 @@ def _trial(name: str, *options: Options) -> Arm:
     return Arm(f"tune-{name}", _arm(name, *options, {"validation": True}).options, range(1))
 
 
+def _grid(name: str, options: Options, rates: tuple[float, ...]) -> tuple[Arm, ...]:
+    """Try a plain network at each rate, with each of three weight decays."""
+    return tuple(
+        _trial(f"{name}-{rate}-{decay}", options, _PLAIN, {"lr": rate, "weight_decay": decay})
+        for rate, decay in product(rates, (5e-4, 5e-3, 0.02))
+    )
+
+
 def _recipe() -> Study:
-    grid = product((0.01, 0.03, 0.1), (5e-4, 5e-3, 0.02))
     arms = (
-        *(_trial(f"cnn-{r}-{d}", SMALL, _PLAIN, {"lr": r, "weight_decay": d}) for r, d in grid),
+        *_grid("cnn", SMALL, (0.01, 0.03, 0.1)),
         *(_trial(f"vit-{r}", VIT, {"norm": "layer", "lr": r}) for r in (0.003, 0.01)),
         *(_trial(f"resnet-{r}", FULL, _PLAIN, {"lr": r}) for r in (0.03, 0.1)),
     )
@@ -190,4 +210,12 @@ STUDIES: dict[str, Study] = {
     "carry-over": _plain_against_ours("Does it carry over?", _CARRY_OVER),
     "vit": _plain_against_ours("Does it help a transformer?", {"vit": (VIT, "layer", 3)}),
     "full-data": _full_data(),
+    "batch-16-recipe": Study(
+        "Which rate and weight decay suit batches of 16?",
+        _grid("batch-16", _BATCH_16, (0.003, 0.01, 0.03)),
+    ),
+    "deep-recipe": Study(
+        "Which rate and weight decay suit the deep network?",
+        _grid("resnet18", _DEEP, (0.01, 0.03, 0.1)),
+    ),
 }

@@ -43,6 +43,8 @@ def build_model(recipe: Recipe, data: Dataset) -> nn.Module:
         for module in model.modules():
             if isinstance(module, nn.Conv2d | nn.Linear | nn.Embedding):
                 module.reset_parameters()
+            if isinstance(module, nn.Conv2d) and recipe.init == "kaiming":
+                nn.init.kaiming_normal_(module.weight, mode="fan_out")
     return model.to(data.train.images.dtype)
 
 

@@ -97,7 +97,7 @@ class Trainer:
         # Sending a batch to a GPU would make each step wait for the last to end.
         self._images = self.data.train.images.to(self.device)
         self._labels = self.data.train.labels.to(self.device)
-        if recipe.mixed_precision:
+        if recipe.channels_last or recipe.mixed_precision:
             # Convolutions with such weights give channels-last output.
             self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if recipe.backend == "compiled":

@@ -10,7 +10,8 @@ MODELS = ("cnn", "cnn8", "resnet10", "resnet18", "wrn16", "wrn28", "vit")
 _POOLS = ("batch", "layer", "group", "instance", "decorrelated")
 NORMS = (*_POOLS, *(f"{pool}-normal" for pool in _POOLS))
 
-#: Named recipes, as changes to the defaults. ``paper`` is the paper's ResNet-18 on CIFAR-10.
+#: Named recipes, as changes to the defaults. ``paper-exact`` is the paper's ResNet-18 on CIFAR-10.
+#: ``paper`` is the same but for its initial weights, which are torch's defaults.
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "data": "cifar10",
@@ -23,6 +24,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "schedule": "step",
     }
 }
+PRESETS["paper-exact"] = {**PRESETS["paper"], "init": "kaiming"}
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -60,11 +62,18 @@ class Recipe:
     augment: bool = _option(False, "shift images at random, and mirror CIFAR's")
     model: str = _option("cnn", "architecture", choices=MODELS)
     width: int | None = _option(None, "channels of the first stage (default: the model's)", least=1)
+    init: str = _option(
+        "torch", "convolutions' initial weights; kaiming: the paper's", choices=("torch", "kaiming")
+    )
     norm: str = _option("batch-normal", "normalization layer; *-normal are ours", choices=NORMS)
     noise_factor: float | None = _option(None, "noise (default: the layer's own)", least=0)
     alpha: float = _option(1.0, "share of the Newton step; 0 turns the transform off", least=0)
     newton_steps: int = _option(1, "Newton steps towards lambda", least=1)
-    transform: str = _option("power", "log squashes both tails alike", choices=("power", "log"))
+    transform: str = _option(
+        "power",
+        "log squashes both tails alike; extended fits an exponent to each",
+        choices=("power", "log", "extended"),
+    )
     noise: str = _option("scaled", "kind of noise", choices=("scaled", "unscaled", "dropout"))
     backend: str = _option(
         "auto", "the layer's implementation", choices=("auto", "reference", "compiled")
@@ -80,6 +89,7 @@ class Recipe:
         "cosine", "decay to zero, or cut tenfold each 30% of the run", choices=("cosine", "step")
     )
     dtype: str = _option("float32", "of weights and images", choices=("float32", "float64"))
+    channels_last: bool = _option(False, "keep images channels-last, which is often faster")
     mixed_precision: bool = _option(False, "train in bfloat16 and channels-last, as suits a GPU")
     seed: int = _option(0, "fixes weights, data order, augmentation and noise", least=0)
 
