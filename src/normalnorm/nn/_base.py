@@ -15,7 +15,7 @@ from .functional import Statistics
 class NormalNorm(nn.Module):
     r"""The base of every normality normalization layer; use it to find them in a model.
 
-    Each layer takes its ``torch.nn`` counterpart's arguments, then the four below by keyword.
+    Each layer takes its ``torch.nn`` counterpart's arguments, then the five below by keyword.
     They are attributes too, which may be changed between steps. With ``alpha=0`` and
     ``noise_factor=0`` a layer is its counterpart.
 
@@ -25,8 +25,11 @@ class NormalNorm(nn.Module):
             A layer that evaluates with its running statistics uses ``running_lambda`` as it was
             accumulated, whatever ``alpha`` is by then.
         newton_steps: The number of Newton steps. The paper takes one.
-        backend: ``"auto"`` uses the fused kernels where they apply. ``"reference"`` always uses
-            plain torch operations.
+        backend: ``"auto"`` uses the fused kernels where they apply. ``"fused"`` insists on them,
+            and raises an error that gives the reason where they do not. ``"reference"`` always
+            uses plain torch operations.
+        stretch_limit: Where the transform stops stretching: see :func:`.functional.psi`. None, as
+            in the paper, sets no limit. At 3, rare inputs no longer blow up in evaluation.
 
     Example:
         >>> from normalnorm.nn import BatchNormalNorm1d
@@ -38,9 +41,16 @@ class NormalNorm(nn.Module):
 
     weight: nn.Parameter | None
     bias: nn.Parameter | None
+    stretch_limit: float | None = None  # for pickles that have no such attribute
 
     def __init__(
-        self, eps: float, noise_factor: float, alpha: float, newton_steps: int, backend: Backend
+        self,
+        eps: float,
+        noise_factor: float,
+        alpha: float,
+        newton_steps: int,
+        backend: Backend,
+        stretch_limit: float | None = None,
     ) -> None:
         super().__init__()
         self.eps = eps
@@ -48,6 +58,7 @@ class NormalNorm(nn.Module):
         self.alpha = alpha
         self.newton_steps = newton_steps
         self.backend = backend
+        self.stretch_limit = stretch_limit
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _checks.SETTINGS:
@@ -62,9 +73,10 @@ class NormalNorm(nn.Module):
             nn.init.zeros_(self.bias)
 
     def extra_repr(self) -> str:
+        limit = "" if self.stretch_limit is None else f", stretch_limit={self.stretch_limit}"
         return (
             f"bias={self.bias is not None}, noise_factor={self.noise_factor}, alpha={self.alpha}, "
-            f"newton_steps={self.newton_steps}, backend={self.backend!r}"
+            f"newton_steps={self.newton_steps}, backend={self.backend!r}{limit}"
         )
 
     def _register_affine(
@@ -81,7 +93,9 @@ class NormalNorm(nn.Module):
 
     def _settings(self) -> Settings:
         noise_factor = self.noise_factor if self.training else 0.0
-        return Settings(self.eps, self.alpha, noise_factor, self.newton_steps, self.backend)
+        return Settings(
+            self.eps, self.alpha, noise_factor, self.newton_steps, self.backend, self.stretch_limit
+        )
 
     def _normalize(
         self, input: Tensor, pooling: Pooling, fixed: Statistics | None = None

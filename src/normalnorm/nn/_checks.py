@@ -32,6 +32,11 @@ def fraction_or_none(name: str, value: Any) -> float | None:
     return None if value is None else float(value)
 
 
+def non_negative_or_none(name: str, value: Any) -> float | None:
+    """Return ``value`` as a finite float of at least 0, or None."""
+    return None if value is None else non_negative(name, value)
+
+
 def backend(name: str, value: Any) -> Backend:
     """Return ``value`` if it names a back end."""
     if value not in get_args(Backend):
@@ -47,4 +52,5 @@ SETTINGS = {
     "newton_steps": count,
     "momentum": fraction_or_none,
     "backend": backend,
+    "stretch_limit": non_negative_or_none,
 }

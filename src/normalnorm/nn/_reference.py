@@ -46,6 +46,7 @@ def reference(
         alpha=settings.alpha,
         newton_steps=settings.newton_steps,
         noise_factor=settings.noise_factor,
+        stretch_limit=settings.stretch_limit,
         z=None if z is None else z.to(dtype).reshape(shape),
     )
     if dtype != input.dtype:

@@ -43,8 +43,9 @@ class RunningNormalNorm(NormalNorm):
         alpha: float = 1.0,
         newton_steps: int = 1,
         backend: Backend = "auto",
+        stretch_limit: float | None = None,
     ) -> None:
-        super().__init__(eps, noise_factor, alpha, newton_steps, backend)
+        super().__init__(eps, noise_factor, alpha, newton_steps, backend, stretch_limit)
         self.num_features = _checks.count("num_features", num_features)
         self.momentum = momentum
         self.affine = affine
@@ -93,19 +94,6 @@ class RunningNormalNorm(NormalNorm):
         if self.running_mean is None or self.running_var is None or self.running_lambda is None:
             return None
         return Statistics(self.running_mean, self.running_var, self.running_lambda)
-
-    def _track(self, batch: Statistics, size: int | Tensor, momentum: float | Tensor) -> None:
-        """Move the running statistics toward those of pools of ``size`` values.
-
-        A channel whose statistics are not finite keeps the ones that it had.
-        """
-        running = self._running()
-        if running is None:
-            return
-        unbiased = (batch.mean, batch.var * size / (size - 1), batch.lam)
-        usable = torch.stack(unbiased).isfinite().all(0)
-        for buffer, new in zip(running, unbiased, strict=True):
-            buffer.copy_(torch.where(usable, buffer.to(new.dtype).lerp(new, momentum), buffer))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = dict(self._buffers)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
-Backend = Literal["auto", "reference"]
+Backend = Literal["auto", "fused", "reference"]
 
 
 class Pooling(NamedTuple):
@@ -35,6 +35,7 @@ class Settings(NamedTuple):
     noise_factor: float = 0.0
     newton_steps: int = 1
     backend: Backend = "auto"
+    stretch_limit: float | None = None
 
 
 def is_channels_last(input: Tensor, pooling: Pooling) -> bool:

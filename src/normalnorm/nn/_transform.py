@@ -28,21 +28,31 @@ def signed_log(h: Tensor) -> Tensor:
     return s * t.log1p()
 
 
-def psi(h: Tensor, lam: Tensor | float) -> Tensor:
+def psi(h: Tensor, lam: Tensor | float, stretch_limit: float | None = None) -> Tensor:
     r"""Step 3, the Yeo–Johnson transform (Eq 3): :math:`s\,(e^{\eta\ell} - 1)/\eta`.
 
     Here :math:`s` is the sign of :math:`h`, :math:`\ell = \log(1 + |h|)` and
     :math:`\eta = 1 + s(\lambda - 1)`. Where :math:`e^{\eta\ell}` overflows, the result is the
     dtype's largest value, with a gradient of 0.
 
+    On the side where :math:`\eta > 1` the transform stretches, as a power of :math:`|h|`. With a
+    ``stretch_limit``, which the paper does not have, that side goes on with slope 1 beyond
+    :math:`|h|` = ``stretch_limit``. The compressed side is left as it is.
+
     Example:
         >>> psi(torch.tensor([-3.0, 0.0, 3.0]), 0.5)
         tensor([-4.6667,  0.0000,  2.0000])
+        >>> psi(torch.tensor([-103.0, 0.0, 99.0]), 0.5, stretch_limit=3)
+        tensor([-104.6667,    0.0000,   18.0000])
     """
     info = torch.finfo(h.dtype)
     s, t = split_sign(h)
-    ell = t.log1p()
     eta = 1 + s * (lam - 1)
+    if stretch_limit is not None:
+        beyond = (eta > 1) & (t > stretch_limit)
+        within = torch.where(beyond, s * stretch_limit, h)
+        return saturate(psi(within, lam) + torch.where(beyond, h - within, 0))
+    ell = t.log1p()
     y = eta * ell
     # Near y = 0 the quotient is 0/0 and its derivatives cancel, so a series takes over, at the
     # point where the two err equally. Each branch is fed harmless values where it is not chosen.

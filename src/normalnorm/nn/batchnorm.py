@@ -7,7 +7,7 @@ from torch import Tensor
 from ._base import check_pool_size
 from ._running import RunningNormalNorm
 from ._spec import Pooling
-from .functional import Statistics
+from ._tracking import count_batch, track
 
 
 class BatchNormalNorm(RunningNormalNorm):
@@ -22,17 +22,9 @@ class BatchNormalNorm(RunningNormalNorm):
             check_pool_size(size, input.shape)
         output, batch = self._normalize(input, Pooling("batch"), fixed)
         if self.training and self.track_running_stats and size > 0:
-            self._track(batch, size, self._count_batch(batch))
+            momentum = count_batch(self.num_batches_tracked, batch, self.momentum)
+            track(self._running(), batch, size, momentum)
         return output
-
-    def _count_batch(self, batch: Statistics) -> float | Tensor:
-        """Count a batch, unless no channel of it is finite, and return its weight."""
-        if self.num_batches_tracked is None:
-            return self.momentum or 0.0
-        self.num_batches_tracked.add_(batch.var.isfinite().any())
-        if self.momentum is None:
-            return 1 / self.num_batches_tracked.to(batch.var.dtype)
-        return self.momentum
 
 
 class BatchNormalNorm1d(BatchNormalNorm):

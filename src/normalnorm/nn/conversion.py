@@ -37,6 +37,7 @@ def convert(
     alpha: float = 1.0,
     newton_steps: int = 1,
     backend: Backend = "auto",
+    stretch_limit: float | None = None,
 ) -> nn.Module:
     """Replace a model's BatchNorm, InstanceNorm, LayerNorm and GroupNorm layers, in place.
 
@@ -55,6 +56,7 @@ def convert(
         alpha: For every new layer: see :class:`NormalNorm`.
         newton_steps: Likewise.
         backend: Likewise.
+        stretch_limit: Likewise.
 
     Warns:
         UserWarning: Names the normalization layers that are left. Only torch's exact types are
@@ -67,7 +69,12 @@ def convert(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
-    settings: dict[str, Any] = {"alpha": alpha, "newton_steps": newton_steps, "backend": backend}
+    settings: dict[str, Any] = {
+        "alpha": alpha,
+        "newton_steps": newton_steps,
+        "backend": backend,
+        "stretch_limit": stretch_limit,
+    }
     if noise_factor is not None:
         settings["noise_factor"] = noise_factor
     for name, value in settings.items():

@@ -12,6 +12,7 @@ from . import functional as F
 from ._base import check_pool_size
 from ._reference import working_dtype
 from ._spec import Pooling, is_channels_last, lay_out
+from ._tracking import count_batch, track
 from ._transform import saturate
 from .batchnorm import BatchNormalNorm, values_per_channel
 
@@ -60,6 +61,7 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm):
         noise_factor: float = 0.4,
         alpha: float = 1.0,
         newton_steps: int = 1,
+        stretch_limit: float | None = None,
     ) -> None:
         super().__init__(
             *(num_features, eps, momentum, affine, track_running_stats, device, dtype),
@@ -68,6 +70,7 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm):
             alpha=alpha,
             newton_steps=newton_steps,
             backend="reference",
+            stretch_limit=stretch_limit,
         )
         if group_size is None:
             group_size = max(
@@ -89,7 +92,7 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm):
         u = input.to(working_dtype(input)).flatten(2).unflatten(1, groups)
         with _full_precision(u):
             h, lam = self._whiten(u, input)
-        y = F.add_noise(F.psi(h, lam), _POOL, self._settings().noise_factor)
+        y = F.add_noise(F.psi(h, lam, self.stretch_limit), _POOL, self._settings().noise_factor)
         weight, bias = (p if p is None else p.view(*groups, 1) for p in (self.weight, self.bias))
         output = saturate(F.affine(y, weight, bias), input.dtype).reshape(input.shape)
         return lay_out(output, is_channels_last(input, Pooling("batch")))
@@ -114,8 +117,8 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm):
         if self.training and self.track_running_stats and size > 0:
             var = covariance.diagonal(dim1=1, dim2=2)
             batch = F.Statistics(*(v.detach().flatten() for v in (mean, var, lam)))
-            momentum = self._count_batch(batch)
-            self._track(batch, size, momentum)
+            momentum = count_batch(self.num_batches_tracked, batch, self.momentum)
+            track(running, batch, size, momentum)
             if (old := self.running_whitening) is not None:
                 new = old.to(u.dtype).lerp(whitening.detach(), momentum)
                 old.copy_(torch.where(new.isfinite().all((1, 2), keepdim=True), new, old))

@@ -59,6 +59,7 @@ def normal_norm(
     alpha: float = 1.0,
     newton_steps: int = 1,
     noise_factor: float = 0.0,
+    stretch_limit: float | None = None,
     z: Tensor | None = None,
 ) -> tuple[Tensor, Statistics]:
     r"""Algorithm 1: standardize, estimate :math:`\lambda`, transform, add noise, scale and shift.
@@ -73,6 +74,7 @@ def normal_norm(
         alpha: The fraction of the Newton step to take.
         newton_steps: The number of Newton steps.
         noise_factor: The noise factor :math:`\xi`. Leave it at 0 in evaluation.
+        stretch_limit: Where the transform stops stretching: see :func:`psi`.
         z: The standard normal draws, shaped as ``u``. By default torch's generator makes them.
 
     Returns:
@@ -92,11 +94,11 @@ def normal_norm(
             lam, x = torch.ones_like(mean), h
         else:
             lam = estimate_lambda(h, pool, alpha=alpha, steps=newton_steps)  # step 2
-            x = psi(h, lam)  # step 3
+            x = psi(h, lam, stretch_limit)  # step 3
     else:
         mean, var, lam = fixed
         h = torch.where(u.isfinite(), saturate((u - mean) / _spread(var, eps)), torch.nan)
-        x = psi(h, lam)
+        x = psi(h, lam, stretch_limit)
     y = add_noise(x, pool, noise_factor, z)  # step 4
     return affine(y, weight, bias), Statistics(mean, var, lam)  # step 5
 

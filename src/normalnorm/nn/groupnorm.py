@@ -34,8 +34,9 @@ class GroupNormalNorm(NormalNorm):
         alpha: float = 1.0,
         newton_steps: int = 1,
         backend: Backend = "auto",
+        stretch_limit: float | None = None,
     ) -> None:
-        super().__init__(eps, noise_factor, alpha, newton_steps, backend)
+        super().__init__(eps, noise_factor, alpha, newton_steps, backend, stretch_limit)
         self.num_groups = _checks.count("num_groups", num_groups)
         self.num_channels = _checks.count("num_channels", num_channels)
         if num_channels % num_groups != 0:

@@ -9,6 +9,7 @@ from torch.types import Device
 
 from ._running import RunningNormalNorm
 from ._spec import Backend, Pooling
+from ._tracking import track
 from .functional import Statistics
 
 
@@ -30,6 +31,7 @@ class InstanceNormalNorm(RunningNormalNorm):
         alpha: float = 1.0,
         newton_steps: int = 1,
         backend: Backend = "auto",
+        stretch_limit: float | None = None,
     ) -> None:
         super().__init__(
             *(num_features, eps, momentum, affine, track_running_stats, device, dtype),
@@ -38,6 +40,7 @@ class InstanceNormalNorm(RunningNormalNorm):
             alpha=alpha,
             newton_steps=newton_steps,
             backend=backend,
+            stretch_limit=stretch_limit,
         )
 
     def forward(self, input: Tensor) -> Tensor:
@@ -70,7 +73,7 @@ class InstanceNormalNorm(RunningNormalNorm):
         if self.training and self.track_running_stats and input.numel() > 0:
             batch = Statistics(*(v.reshape(input.shape[:2]).mean(0) for v in instances))
             # As in torch, batches are not counted, and momentum=None holds the statistics still.
-            self._track(batch, size, self.momentum or 0.0)
+            track(running, batch, size, self.momentum or 0.0)
         return output
 
 

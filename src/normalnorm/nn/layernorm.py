@@ -37,8 +37,9 @@ class LayerNormalNorm(NormalNorm):
         alpha: float = 1.0,
         newton_steps: int = 1,
         backend: Backend = "auto",
+        stretch_limit: float | None = None,
     ) -> None:
-        super().__init__(eps, noise_factor, alpha, newton_steps, backend)
+        super().__init__(eps, noise_factor, alpha, newton_steps, backend, stretch_limit)
         sizes = normalized_shape if isinstance(normalized_shape, Iterable) else [normalized_shape]
         self.normalized_shape = tuple(_checks.count("normalized_shape", size) for size in sizes)
         if not self.normalized_shape:

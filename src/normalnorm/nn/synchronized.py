@@ -13,6 +13,7 @@ from ._base import check_pool_size
 from ._pool import pool_maxima
 from ._reference import reference, working_dtype
 from ._spec import Backend, Pooling
+from ._tracking import count_batch, track
 from .batchnorm import (
     BatchNormalNorm,
     BatchNormalNorm1d,
@@ -57,6 +58,7 @@ class SyncBatchNormalNorm(BatchNormalNorm):
         alpha: float = 1.0,
         newton_steps: int = 1,
         backend: Backend = "auto",
+        stretch_limit: float | None = None,
     ) -> None:
         super().__init__(
             *(num_features, eps, momentum, affine, track_running_stats, device, dtype),
@@ -65,6 +67,7 @@ class SyncBatchNormalNorm(BatchNormalNorm):
             alpha=alpha,
             newton_steps=newton_steps,
             backend=backend,
+            stretch_limit=stretch_limit,
         )
         self.process_group = process_group
 
@@ -83,7 +86,8 @@ class SyncBatchNormalNorm(BatchNormalNorm):
             input, Pooling("batch"), self.weight, self.bias, None, self._settings(), z, pool=pool
         )
         if self.track_running_stats:
-            self._track(batch, pool.size, self._count_batch(batch))
+            momentum = count_batch(self.num_batches_tracked, batch, self.momentum)
+            track(self._running(), batch, pool.size, momentum)
         return output
 
     @classmethod
