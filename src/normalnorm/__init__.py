@@ -7,6 +7,7 @@ and mutual information in :mod:`normalnorm.information`, and the scikit-learn tr
 
 from importlib.metadata import version
 
+from normalnorm.extended import mle_exponents, newton_exponents, nll_extended, psi_extended
 from normalnorm.likelihood import (
     NLLTerms,
     mle_lambda,
@@ -31,12 +32,16 @@ __all__ = [
     "NLLTerms",
     "StandardizedPsi",
     "__version__",
+    "mle_exponents",
     "mle_lambda",
+    "newton_exponents",
     "newton_lambda",
     "nll",
     "nll_derivatives",
+    "nll_extended",
     "nll_terms",
     "psi",
+    "psi_extended",
     "psi_inverse",
     "psi_lambda_derivatives",
     "psi_log_slope",

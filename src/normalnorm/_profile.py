@@ -9,13 +9,13 @@ from normalnorm._exponential import excess, grow_derivatives, log_distance
 from normalnorm.standardized import nearest_to_zero
 
 # Below this rate the closed forms would lose more than four digits of L″.
-_SMALL_RATE = 0.05
+SMALL_RATE = 0.05
 # An exponent that no float64 reaches for 0 ≤ λ ≤ 2, where both tails could matter at once.
 _STEEP = 1500.0
 # Beyond this θ the slope of L is constant to rounding, and squares of 1/θ² would underflow.
 _FLAT = 1e60
 # A step this small, in units of 1/√L″, leaves an error of about its square.
-_TOLERANCE = 1e-5
+TOLERANCE = 1e-5
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -63,7 +63,7 @@ class Profile:
             k = np.where(steep[:, None], (theta + np.sign(theta) * self.width)[:, None], k)
             u, mean, peak = u - end[:, None], mean - end, np.where(steep, 0.0, peak)
         shift = excess(peak)[:, None]
-        x, first, second = grow_derivatives(u, k, np.abs(k) < _SMALL_RATE, shift)
+        x, first, second = grow_derivatives(u, k, np.abs(k) < SMALL_RATE, shift)
         x -= x.mean(axis=1, keepdims=True)
         first -= first.mean(axis=1, keepdims=True)
         variance = np.vecdot(x, x)
@@ -98,7 +98,7 @@ class Profile:
             slope, curvature = profile.derivatives(theta)
             curvature = np.maximum(curvature, 1e-30)  # Rounding can take a tiny one below 0.
             step = -slope / curvature
-            done = np.abs(step) * np.sqrt(curvature) < _TOLERANCE
+            done = np.abs(step) * np.sqrt(curvature) < TOLERANCE
             below, above = np.where(slope < 0, theta, below), np.where(slope > 0, theta, above)
             if count:
                 span = above - below

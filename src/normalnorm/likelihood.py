@@ -21,7 +21,7 @@ from normalnorm._exponential import log_distance
 from normalnorm._profile import Profile
 from normalnorm.standardized import StandardizedPsi
 
-_CONSTANT = (math.log(2 * math.pi) + 1) / 2
+CONSTANT = (math.log(2 * math.pi) + 1) / 2
 # Far more than bisection alone needs to close any bracket to rounding. Four or five are typical.
 _MOST_STEPS = 500
 
@@ -48,7 +48,7 @@ def _terms_and_total(rows: Array, lam: Array) -> list[Array]:
     # The anchor's log-slope enters the two terms with opposite signs. It can dwarf their sum,
     # so the total is taken without it.
     common = (lam - 1) * log_distance(fitted.anchor)
-    constant = np.full_like(lam, _CONSTANT)
+    constant = np.full_like(lam, CONSTANT)
     return [constant, variance + common, jacobian - common, constant + variance + jacobian]
 
 

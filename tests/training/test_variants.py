@@ -3,12 +3,14 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import optimize, stats
 
+import normalnorm as nno
+from normalnorm.batches import BATCH_NAMES, quantile_batch
 from normalnorm.experiments import probe_layers
 from normalnorm.nn import BatchNormalNorm2d
 from normalnorm.training import Recipe, Trainer
-from normalnorm.training.variants import SwappedNorm
+from normalnorm.training.variants import SwappedNorm, estimate_exponents
 
 
 @pytest.fixture
@@ -69,3 +71,63 @@ def test_a_swapped_arm_starts_from_the_plain_arms_weights():
 def test_an_option_that_would_do_nothing_is_refused(options):
     with pytest.raises(ValueError, match="transform"):
         Recipe(**options)
+
+
+def hard_batches():
+    rng = np.random.default_rng(0)
+    yield from (quantile_batch(name, 512) for name in BATCH_NAMES)
+    yield from nno.standardize(rng.standard_t(2, size=(40, 12)) ** 3, axis=1)
+    yield from nno.standardize(rng.normal(size=(40, 12)), axis=1)
+    yield nno.standardize(np.r_[rng.normal(size=511), 1e3])
+    yield np.array([-1.0, 1.0])
+
+
+def test_the_safeguarded_step_minimizes_the_quadratic_over_the_square_and_lowers_l():
+    for h in hard_batches():
+        grid = 1 + 1e-3 * np.array([-1, 0, 1])
+        surface = nno.nll_extended(h, grid[:, None], grid)
+        gradient = np.array([surface[2, 1] - surface[0, 1], surface[1, 2] - surface[1, 0]]) / 2e-3
+        cross = (surface[2, 2] - surface[2, 0] - surface[0, 2] + surface[0, 0]) / 4
+        own = np.diff(surface[:, 1], 2)[0], np.diff(surface[1], 2)[0]
+        root = np.linalg.cholesky(np.array([[own[0], cross], [cross, own[1]]]) / 1e-6)
+        best = optimize.lsq_linear(root.T, -np.linalg.solve(root, gradient), (-1, 1), "bvls").x
+        got = [exponent.item() for exponent in estimate_exponents(torch.from_numpy(h), 0)]
+        np.testing.assert_allclose(got, 1 + best, atol=1e-4)
+        assert nno.nll_extended(h, *got) <= surface[1, 1]
+
+
+def test_the_extended_layer_fits_in_training_and_keeps_averages_for_evaluation():
+    u = torch.from_numpy(np.random.default_rng(0).laplace(size=(16, 2, 8, 8)))
+    h = stats.zscore(u.transpose(0, 1).flatten(1).numpy().T)
+    right, left = nno.newton_exponents(h)
+    layer = swapped(transform="extended", noise_factor=0)
+    x = layer(u).detach().transpose(0, 1).flatten(1).T
+    np.testing.assert_allclose(x, nno.psi_extended(h, right, left), atol=1e-3)
+    running = 0.9 + 0.1 * np.array([right, left])
+    np.testing.assert_allclose(layer.running_exponents, running, atol=1e-4)
+    layer(u * torch.nan)
+    layer.inner.reset_running_stats()
+    (probe,) = probe_layers(layer, u)
+    np.testing.assert_allclose(probe.after, nno.psi_extended(probe.before, *running), atol=1e-3)
+    np.testing.assert_allclose(layer.running_exponents, running, atol=1e-4)
+
+
+def test_gradients_flow_through_the_exponents():
+    u = torch.from_numpy(np.random.default_rng(1).standard_t(5, size=(8, 2, 2, 2)))
+    layer = swapped(transform="extended", noise_factor=0)
+    assert torch.autograd.gradcheck(layer, u.requires_grad_())
+
+
+def test_a_flat_pool_keeps_its_exponents_and_a_finite_gradient():
+    u = torch.ones(4, 2, 2, 2, dtype=torch.float64, requires_grad=True)
+    layer = swapped(transform="extended")
+    layer(u).square().sum().backward()
+    assert u.grad.isfinite().all()
+    assert (layer.running_exponents == 1).all()
+
+
+def test_the_extended_layer_compiles_as_one_graph(skewed):
+    eager, other = (swapped(transform="extended", noise_factor=0) for _ in range(2))
+    compiled = torch.compile(other, backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(skewed), eager(skewed))
+    torch.testing.assert_close(other.state_dict(), eager.state_dict())

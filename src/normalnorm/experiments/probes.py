@@ -13,7 +13,6 @@ from normalnorm import newton_lambda, standardize
 from normalnorm._columns import Array
 from normalnorm.experiments.shapes import rounded
 from normalnorm.nn import GroupNormalNorm, InstanceNormalNorm2d, LayerNormalNorm, NormalNorm
-from normalnorm.nn.functional import signed_log
 from normalnorm.normality import qq_r2
 from normalnorm.training.loop import Trainer
 from normalnorm.training.variants import SwappedNorm
@@ -115,7 +114,10 @@ def _around_the_transform(layer: Any, u: Tensor) -> tuple[Array, Array]:
     """Ask a copy of the layer for x, and then, with its transform off, for h."""
     if isinstance(layer, SwappedNorm):
         h, x = _around_the_transform(layer.inner, u)
-        return h, signed_log(torch.from_numpy(h)).numpy() if layer.squashes else x
+        if isinstance(layer.inner, NormalNorm):
+            return h, x
+        twin = deepcopy(layer).eval()
+        return h, _pools(layer, twin.reshape(twin.inner(u).double()))
     twin = deepcopy(layer).eval()
     twin.weight = twin.bias = None
     after = _pools(layer, twin(u))
