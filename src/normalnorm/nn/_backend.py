@@ -1,10 +1,15 @@
 """The one function through which the batch, layer, group and instance layers compute."""
 
-from torch import Tensor
+import math
 
-from . import _fused
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+from . import _operator
+from ._kernels import Call
 from ._reference import reference
-from ._spec import Pooling, Settings
+from ._spec import Pooling, Settings, is_channels_last
 from .functional import Statistics
 
 
@@ -33,9 +38,72 @@ def normalize(
         :func:`._spec.is_channels_last` names; and each pool's mean, biased variance and λ, as
         detached vectors, in float32 or wider.
 
+    Raises:
+        RuntimeError: Under ``backend="fused"``, with the reason why the kernels cannot run.
+
     A NaN or an infinity makes its whole pool NaN, or with fixed statistics its own output alone.
     Otherwise h, ψ and the output each saturate at the dtype's largest value.
     """
-    if settings.backend == "auto" and _fused.covers(input, weight, bias, fixed, settings):
-        return _fused.fused(input, pooling, weight, bias, fixed, settings)
+    # An empty input needs no kernel, whichever back end was asked for.
+    if settings.backend != "reference" and input.numel() > 0:
+        call = describe(input, pooling, fixed is not None, settings)
+        reason = _obstacle(call, input, weight, bias, fixed, settings)
+        if reason is None:
+            seed = draw_seed(input.device) if settings.noise_factor != 0 else None
+            output, statistics = _operator.run(call, input, weight, bias, fixed, seed)
+            return output, Statistics(*statistics[:3])
+        if settings.backend == "fused":
+            raise RuntimeError(f'backend="fused" cannot run this call: {reason}')
     return reference(input, pooling, weight, bias, fixed, settings)
+
+
+def draw_seed(device: torch.device) -> Tensor:
+    """The seed of one call's noise. It is drawn where the kernels read it, so nothing waits."""
+    return torch.randint(2**62, (), device=device)
+
+
+def describe(input: Tensor, pooling: Pooling, fixed: bool, settings: Settings) -> Call:
+    """A layer's call, in the kernels' terms."""
+    shape, (kind, size) = input.shape, pooling
+    if kind == "layer":
+        sizes = math.prod(shape[:-size]), math.prod(shape[-size:]), 1, 1
+    else:
+        sizes = shape[0], shape[1], math.prod(shape[2:]), size if kind == "group" else 0
+    scalars = settings.eps, settings.alpha, settings.noise_factor, settings.stretch_limit
+    return Call(*sizes, is_channels_last(input, pooling), fixed, *scalars)
+
+
+def _obstacle(
+    call: Call,
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    fixed: Statistics | None,
+    settings: Settings,
+) -> str | None:
+    """Why the kernels cannot stand in for the reference, if they cannot."""
+    device = input.device
+    kernels = _operator.DEVICES.get(device.type)
+    if kernels is None:
+        return f"there are no kernels for {device.type} tensors"
+    if not kernels.AUTOMATIC and settings.backend == "auto":
+        return "these kernels run only when they are asked for"
+    if fixed is None and settings.newton_steps != 1:
+        return "the kernels take one Newton step"
+    if fixed is not None and settings.noise_factor != 0:
+        return "the kernels add no noise when the statistics are fixed"
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return "an exported or traced model has to run where this package is not installed"
+    # Forward mode would get no tangent from an operator, and take that for zero without a word.
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return "the kernels support neither forward-mode derivatives nor torch.func"
+    for tensor in (input, weight, bias, *(fixed or ())):
+        if tensor is None:
+            continue
+        if type(tensor) not in (Tensor, nn.Parameter):
+            return f"the kernels take plain tensors, not {type(tensor).__name__}"
+        if tensor.dtype not in _operator.DTYPES:
+            return f"the kernels take float32, float16 and bfloat16, not {tensor.dtype}"
+        if tensor.device != device:
+            return f"the input is on {device} and the layer is on {tensor.device}"
+    return kernels.declines(call) or kernels.missing()

@@ -3,6 +3,16 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "large: too much work for an interpreter")
+
+
+@pytest.fixture
+def device():
+    """Where the agreement tests put the tensors that they give to the kernels."""
+    return "cpu"
+
+
 @pytest.fixture
 def set_threads():
     """Change torch's thread count until the test ends."""

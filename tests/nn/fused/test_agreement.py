@@ -1,44 +1,50 @@
 """The kernels against autograd on the float64 reference, given the same draws."""
 
+from functools import partial
+
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from normalnorm.nn._fused.job import LAM
-from normalnorm.nn._fused.operators import DRAWS, NORMALIZE
+from normalnorm.nn._backend import describe
+from normalnorm.nn._operator import draws, run
 from normalnorm.nn._reference import reference
 from normalnorm.nn._spec import Pooling, Settings, lay_out
 from normalnorm.nn.functional import Statistics
 
 NAMES = ("output", "input's gradient", "weight's gradient", "bias's gradient")
+LAM = 2
 LARGEST = torch.finfo(torch.float32).max
 
 
-def both(u, groups, last=False, *, fixed=None, g=None, weight=None, oracle=torch.float64, **given):
+@pytest.fixture
+def both(device):
+    return partial(run_both, device)
+
+
+def run_both(
+    device, u, groups, last=False, *, fixed=None, g=None, weight=None, oracle=torch.float64, **given
+):
     """The output, the three gradients and the statistics: the kernels' and the reference's."""
     scalars = Settings(**{"noise_factor": 0.4 if fixed is None else 0.0, **given})
-    seed = torch.tensor(7) if scalars.noise_factor else None
-    g = torch.randn(u.shape) if g is None else g
+    pooling = Pooling("group", groups) if groups else Pooling("batch")
+    call = describe(u, pooling, fixed is not None, scalars)._replace(channels_last=last)
+    seed = torch.tensor(7, device=device) if scalars.noise_factor else None
+    g = (torch.randn(u.shape) if g is None else g).to(u.dtype)
     weight = torch.randn(u.size(1)) if weight is None else weight
     arguments = lay_out(u, last), weight, torch.randn(u.size(1))
 
-    leaves = [leaf.detach().requires_grad_() for leaf in arguments]
-    strengths = torch.tensor(scalars[1:3], dtype=torch.float64)
-    y, table = NORMALIZE(*leaves, fixed, seed, groups, last, scalars.eps, strengths)
-    found = y.detach(), *torch.autograd.grad(y, leaves, g), table.T[: LAM + 1]
+    leaves = [leaf.detach().to(device).requires_grad_() for leaf in arguments]
+    y, table = run(call, *leaves, None if fixed is None else Statistics(*fixed.to(device)), seed)
+    found = y.detach(), *torch.autograd.grad(y, leaves, g.to(device)), table[: LAM + 1]
+    z = None if seed is None else draws(call, leaves[0], seed).cpu()
 
     leaves = [leaf.detach().to(oracle).requires_grad_() for leaf in arguments]
-    y, statistics = reference(
-        leaves[0],
-        Pooling("group", groups) if groups else Pooling("batch"),
-        *leaves[1:],
-        None if fixed is None else Statistics(*fixed),
-        scalars,
-        None if seed is None else DRAWS(u, seed, groups, last),
-    )
+    given = None if fixed is None else Statistics(*fixed)
+    y, statistics = reference(leaves[0], pooling, *leaves[1:], given, scalars, z)
     gradients = torch.autograd.grad(y, leaves, g.to(oracle))
-    return found, (y.detach(), *gradients, torch.stack(statistics))
+    return tuple(v.cpu() for v in found), (y.detach(), *gradients, torch.stack(statistics))
 
 
 def assert_agree(found, right, tolerance=1e-5):
@@ -67,11 +73,18 @@ def assert_agree(found, right, tolerance=1e-5):
         ((301, 70, 1, 1), 1),
     ],
 )
-def test_every_layout(skewed, shape, groups, last, noise_factor):
+def test_every_layout(both, skewed, shape, groups, last, noise_factor):
     assert_agree(*both(skewed(*shape), groups, last, noise_factor=noise_factor))
 
 
-@settings(derandomize=True, deadline=None, max_examples=100, database=None)
+@pytest.mark.large
+@settings(
+    derandomize=True,
+    deadline=None,
+    max_examples=100,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(
     batch=st.integers(1, 9),
     groups=st.integers(1, 20),
@@ -81,7 +94,7 @@ def test_every_layout(skewed, shape, groups, last, noise_factor):
     last=st.booleans(),
     alpha=st.floats(0, 1.5),
 )
-def test_any_shape(batch, groups, width, plane, over_batch, last, alpha):
+def test_any_shape(both, batch, groups, width, plane, over_batch, last, alpha):
     torch.manual_seed(0)
     u = torch.randn(batch, groups * width, *plane).mul(0.6).exp()
     # In a pool of two, h is ±1 whatever the input, and the gradient is all rounding.
@@ -89,23 +102,25 @@ def test_any_shape(batch, groups, width, plane, over_batch, last, alpha):
         assert_agree(*both(u, 0 if over_batch else groups, last, alpha=alpha))
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("shape", "groups", "last"),
     [((1000, 2, 1000, 1), 0, False), ((10, 2, 317, 317), 0, True), ((1, 2, 709, 709), 1, False)],
 )
-def test_pools_of_a_million(skewed, shape, groups, last):
+def test_pools_of_a_million(both, skewed, shape, groups, last):
     # A gradient with a mean makes every long sum lean one way, which is the worst for rounding.
     assert_agree(*both(skewed(*shape), groups, last, g=0.1 + 0.01 * torch.randn(shape)))
 
 
-def test_parameter_gradients_summed_over_many_pools(skewed):
+@pytest.mark.large
+def test_parameter_gradients_summed_over_many_pools(both, skewed):
     g = torch.full((100_000, 8), 0.1)
     assert_agree(*both(skewed(100_000, 8), 1, g=g))
 
 
 @pytest.mark.parametrize("gap", [0, 1e-7, -1e-6, 1e-4, -1e-3, 1e-2, -0.1])
 @pytest.mark.parametrize("pole", [0, 2])
-def test_estimated_exponents_near_0_and_2(pole, gap):
+def test_estimated_exponents_near_0_and_2(both, pole, gap):
     u = torch.randn(64, 1, 50).exp() * (1 - pole)
     full_step = 1 - both(u, 0)[1][4][LAM].item()
     found, right = both(u, 0, alpha=(1 - pole - gap) / full_step)
@@ -114,7 +129,7 @@ def test_estimated_exponents_near_0_and_2(pole, gap):
 
 
 @pytest.mark.parametrize("last", [False, True])
-def test_given_statistics_with_exponents_at_and_near_0_and_2(skewed, error, last):
+def test_given_statistics_with_exponents_at_and_near_0_and_2(both, skewed, error, last):
     lam = torch.tensor([0, 1e-30, -1e-12, 1e-9, -1e-6, 1e-3, 2, 2 + 2.4e-7, 1.999, 1, -2.5, 4.2])
     fixed = torch.stack([torch.randn(12) + 2, torch.rand(12) + 0.5, lam])
     found, right = both(skewed(7, 12, 5, 9), 0, last, fixed=fixed)
@@ -129,13 +144,13 @@ def test_given_statistics_with_exponents_at_and_near_0_and_2(skewed, error, last
     ("mean", "spread"),
     [(1e4, 0.14), (1000.1, 0), (0, 0), (3, 1e-3), (0, 1e-4), (0, 1e-9), (0, 1e15)],
 )
-def test_any_mean_and_spread(skewed, last, mean, spread):
+def test_any_mean_and_spread(both, skewed, last, mean, spread):
     assert_agree(*both(mean + spread * skewed(20, 5, 3, 7), 0, last))
 
 
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("position", [0, -1])
-def test_one_far_outlier(last, position):
+def test_one_far_outlier(both, last, position):
     u = torch.randn(64, 2, 8, 8)
     u[position, :, position, position] = 1e6
     # L″ is here a small difference of large means, which costs the float32 reference as much.
@@ -147,7 +162,7 @@ def test_one_far_outlier(last, position):
 @pytest.mark.parametrize("groups", [0, 3, 6])
 @pytest.mark.parametrize("position", [0, -1])
 def test_a_value_that_is_not_finite_spoils_its_own_pool_only(
-    skewed, position, groups, poison, last
+    both, skewed, position, groups, poison, last
 ):
     u = skewed(4, 6, 1, 3)
     u[position, 2, 0, position] = poison
@@ -159,7 +174,7 @@ def test_a_value_that_is_not_finite_spoils_its_own_pool_only(
 
 @pytest.mark.parametrize("lam", [-3.0, 0.0, 0.5, 1.0, 2.0, 6.0])
 @pytest.mark.parametrize("var", [1e-4, 1.0])
-def test_evaluation_saturates_as_the_float32_reference_does(lam, var):
+def test_evaluation_saturates_as_the_float32_reference_does(both, lam, var):
     sizes = torch.tensor([0, 1e-30, 1, 1e5, 1e12, 1e25, 2e36, 5e37, 2e38, torch.inf, torch.nan])
     u = torch.cat([sizes, -sizes]).view(1, -1)  # A channel each.
     fixed = torch.tensor([[0.0], [var], [lam]]).repeat(1, 22)
@@ -171,7 +186,7 @@ def test_evaluation_saturates_as_the_float32_reference_does(lam, var):
     torch.testing.assert_close(found[1][finite], right[1][finite], atol=1e-6, rtol=1e-4)
 
 
-def test_training_saturates_too(skewed):
+def test_training_saturates_too(both, skewed):
     found, right = both(skewed(50, 2, 9), 0, weight=torch.full((2,), 3e38), oracle=torch.float32)
     assert found[0].abs().max() == LARGEST
     torch.testing.assert_close(found[0], right[0], atol=1e-5 * LARGEST, rtol=0)
@@ -184,7 +199,8 @@ def test_training_saturates_too(skewed):
 
 
 @pytest.mark.parametrize(("groups", "last"), [(0, False), (0, True), (5, False), (5, True)])
-def test_threads_change_nothing(skewed, set_threads, groups, last):
+@pytest.mark.large
+def test_threads_change_nothing(both, skewed, set_threads, groups, last):
     results = []
     for threads in (1, 2, 3):
         set_threads(threads)

@@ -9,7 +9,8 @@ import torch
 from torch.autograd import forward_ad
 
 from normalnorm.nn import BatchNormalNorm2d, LayerNormalNorm
-from normalnorm.nn._fused.operators import DRAWS, GRADIENTS, NORMALIZE
+from normalnorm.nn._kernels import Call
+from normalnorm.nn._operator import DRAWS, GRADIENTS, NORMALIZE, draws, flatten, run
 from normalnorm.nn._reference import reference
 from normalnorm.nn._spec import Pooling, Settings, lay_out
 
@@ -31,7 +32,6 @@ def test_every_variant_runs_on_the_kernels(family, operators_run, training, last
         {"backend": "reference"},
         {"newton_steps": 2},
         {"dtype": torch.float64},
-        {"dtype": torch.bfloat16},
         {"device": "meta"},
     ],
     ids=str,
@@ -82,22 +82,23 @@ def test_batched_gradients(family, error):
 def test_double_backward_sees_the_same_noise(skewed, error, groups, last):
     arguments = lay_out(skewed(5, 6, 3, 7), last), torch.randn(6), torch.randn(6)
     seed, pooling = torch.tensor(5), Pooling("group", groups) if groups else Pooling("batch")
-    z = DRAWS(arguments[0], seed, groups, last)
+    call = Call(5, 6, 21, groups, last, noise_factor=0.7)
+    z = draws(call, arguments[0], seed)
 
     def second_derivatives(layer, dtype):
         leaves = [argument.detach().to(dtype).requires_grad_() for argument in arguments]
         first = torch.autograd.grad(layer(*leaves)[0].sin().sum(), leaves, create_graph=True)
         return torch.autograd.grad(sum(g.square().sum() for g in first), leaves)
 
-    found = second_derivatives(
-        lambda *leaves: NORMALIZE(*leaves, None, seed, groups, last, 1e-5, torch.tensor([1, 0.7])),
-        torch.float32,
-    )
     right = second_derivatives(
         lambda u, w, b: reference(u, pooling, w, b, None, Settings(noise_factor=0.7), z),
         torch.float64,
     )
-    assert max(map(error, found, right)) < 2e-5
+    for layer in (
+        lambda *leaves: run(call, *leaves, None, seed),
+        lambda *leaves: NORMALIZE(*leaves, None, seed, *flatten(call)),
+    ):
+        assert max(map(error, second_derivatives(layer, torch.float32), right)) < 2e-5
 
 
 def test_double_backward_through_a_layer_used_twice(family, scrambled, error):
@@ -116,37 +117,28 @@ def test_double_backward_through_a_layer_used_twice(family, scrambled, error):
 def test_opcheck(skewed, groups, last, fixed):
     leaves = [t.requires_grad_() for t in (skewed(3, 4, 5, 2), torch.randn(4), torch.randn(4))]
     given, seed = (torch.rand(3, 4), None) if fixed else (None, torch.tensor(3))
-    strengths = torch.tensor([1, 0.0 if fixed else 0.4])
-    arguments = *leaves, given, seed, groups, last, 1e-5, strengths
+    call = flatten(Call(3, 4, 10, groups, last, fixed, noise_factor=0.0 if fixed else 0.4))
+    arguments = *leaves, given, seed, *call
     torch.library.opcheck(NORMALIZE, arguments)
     y, statistics = NORMALIZE(*arguments)
     saved = [t.detach() for t in (y, *leaves, statistics)]
-    torch.library.opcheck(GRADIENTS, (*saved, seed, groups, last, fixed, strengths))
-    torch.library.opcheck(DRAWS, (saved[0], torch.tensor(3), groups, last))
+    torch.library.opcheck(GRADIENTS, (*saved, seed, *call))
+    torch.library.opcheck(DRAWS, (saved[0], torch.tensor(3), *call))
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({0: torch.ones(2, 4, dtype=torch.float64)}, "input to be float32"),
+        ({0: torch.ones(2, 4, dtype=torch.float64)}, "expected float32"),
         ({0: torch.ones(0, 4)}, "cannot pool"),
-        ({1: torch.ones(3)}, r"weight and bias to be float32 of size \(4,\)"),
-        ({5: 3}, "in 3 groups"),
-        ({3: torch.ones(3, 4), 4: torch.tensor(1)}, "no noise"),
+        ({1: torch.ones(3)}, "of 4 values"),
+        ({5: [2, 4, 1, 3]}, "in 3 groups"),
+        ({3: torch.ones(3, 4), 4: torch.tensor(1), 7: True}, "no noise"),
     ],
 )
 def test_the_operator_refuses_what_the_kernels_would_misread(change, message):
-    arguments = (
-        torch.ones(2, 4),
-        torch.ones(4),
-        torch.ones(4),
-        None,
-        None,
-        0,
-        False,
-        1e-5,
-        torch.ones(2),
-    )
+    tensors = torch.ones(2, 4), torch.ones(4), torch.ones(4), None, None
+    arguments = *tensors, *flatten(Call(2, 4, 1, 0, False))
     with pytest.raises(RuntimeError, match=message):
         NORMALIZE(*(dict(enumerate(arguments)) | change).values())
 

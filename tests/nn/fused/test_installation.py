@@ -17,11 +17,11 @@ from normalnorm.nn import BatchNormalNorm2d
 RELOAD = """
 import os, pathlib, torch
 from normalnorm.nn._fused import launch, noise
-from normalnorm.nn._fused.operators import DRAWS
+from normalnorm.nn._operator import Call, draws
 
 def load():
     launch._compiled.cache_clear()
-    assert 0.9 < DRAWS(torch.empty(1, 1, 9999), torch.tensor(0), 0, False).std() < 1.1
+    assert 0.9 < draws(Call(1, 1, 9999, 0, False), torch.empty(9999), torch.tensor(0)).std() < 1.1
     print("cached" if launch._compiled("draw").cache_hits else "compiled")
 
 load(), load()

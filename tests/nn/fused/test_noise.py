@@ -1,19 +1,22 @@
 """The noise: standard normal far into its tails, and independent in every direction."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
 from scipy import stats
 
-from normalnorm.nn import BatchNormalNorm2d, LayerNormalNorm
-from normalnorm.nn._fused.operators import DRAWS
+from normalnorm.nn import BatchNormalNorm2d, LayerNormalNorm, _operator
+from normalnorm.nn._kernels import Call
 
 LEVEL = 1e-4  # Of each test. The seeds are fixed, so a test passes always or never.
 LAYOUTS = {"batch": (0, False), "channels last": (0, True), "group": (8, False)}
 
 
 def draws(shape, seed=1, groups=0, last=False):
-    return DRAWS(torch.empty(shape), torch.tensor(seed), groups, last).numpy()
+    call = Call(*shape[:2], math.prod(shape[2:]), groups, last)
+    return _operator.draws(call, torch.empty(shape), torch.tensor(seed)).numpy()
 
 
 def assert_independent(first, second):
