@@ -6,8 +6,9 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
+from normalnorm.viz.explorer import WIDGET_VIEW
+
 BOOK = Path(__file__).resolve().parents[1] / "book"
-WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python", "pygments_lexer": "ipython3"},
@@ -27,9 +28,13 @@ def store_outputs(path: Path) -> None:
     ).execute()
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
+        if cell.cell_type != "code":
+            continue
+        # A progress bar leaves an empty display behind.
+        cell.outputs = [output for output in cell.outputs if output.get("data") != {}]
         if {"hide-input", "remove-input"} & set(cell.metadata.get("tags", [])):
             cell.metadata["jupyter"] = {"source_hidden": True}  # Folded in JupyterLab too.
-        for output in cell.get("outputs", []):
+        for output in cell.outputs:
             # A widget dies with its kernel. The explorer's first frame is stored beside it.
             output.get("data", {}).pop(WIDGET_VIEW, None)
     nbformat.write(notebook, path)

@@ -1,4 +1,4 @@
-"""Figures, tables and explorers, in one style. Needs the ``book`` extra."""
+"""Figures, tables and explorers, in one style. Needs the ``plot`` extra."""
 
 from normalnorm.viz import style
 from normalnorm.viz.display import figure, number, say, show, table

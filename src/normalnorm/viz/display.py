@@ -1,14 +1,19 @@
-"""Figures, sentences and tables as notebook outputs whose text nbval can compare."""
+"""Figures, sentences and tables: notebook outputs whose text nbval can compare, or plain text.
+
+IPython is imported only inside a notebook, so that a script needs Matplotlib alone.
+"""
 
 import io
+import itertools
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib
-from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 from PIL import Image as Bitmap
 
+from normalnorm._progress import in_notebook
 from normalnorm.viz import style
 
 _DPI = 170
@@ -34,34 +39,57 @@ def figure(
 
 
 def show(fig: Figure, *, caption: str, alt: str) -> None:
-    """Display a figure with a Markdown caption, and ``alt`` for those who cannot see it."""
+    """Display a figure with a Markdown caption, and ``alt`` for those who cannot see it.
+
+    Outside a notebook it is saved in the working folder, as the first unused ``figure-N.png``.
+    """
     drawn, packed = io.BytesIO(), io.BytesIO()
     fig.savefig(drawn, format="png", dpi=_DPI)
     # A palette makes the stored picture a third of the size.
     picture = Bitmap.open(drawn).convert("RGB").quantize(method=Bitmap.Quantize.MAXCOVERAGE)
     picture.save(packed, format="png", optimize=True)
-    display(Image(packed.getvalue(), width=round(fig.get_figwidth() * _SCREEN_DPI), alt=alt))
+    if in_notebook():
+        from IPython.display import Image, display
+
+        width = round(fig.get_figwidth() * _SCREEN_DPI)
+        # Colab's IPython 7 has no ``alt`` argument.
+        display(Image(packed.getvalue(), width=width, metadata={"alt": alt}))
+    else:
+        names = (Path(f"figure-{n}.png") for n in itertools.count(1))
+        path = next(name for name in names if not name.exists())
+        path.write_bytes(packed.getvalue())
+        print(f"Saved {path}")
     say(caption)
 
 
 def say(text: str) -> None:
-    """Display Markdown, so that a sentence can carry computed numbers."""
-    display(Markdown(text))
+    """Display Markdown, so that a sentence can carry computed numbers. A script prints it."""
+    if in_notebook():
+        from IPython.display import Markdown, display
+
+        display(Markdown(text))
+    else:
+        print(text, end="\n\n")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, digits: int = 4) -> None:
     """Display a table. Floats get ``digits`` decimals, and a column that holds any is set right."""
-    body = [list(row) for row in rows]
 
-    def line(cells: Iterable[object]) -> str:
-        texts = (number(c, digits) if isinstance(c, float) else str(c) for c in cells)
-        return "| " + " | ".join(text.replace("|", r"\|") for text in texts) + " |"
+    def text(cell: object) -> str:
+        return number(cell, digits) if isinstance(cell, float) else str(cell)
 
-    rule = [
-        "--:" if any(isinstance(cell, int | float) for cell in column) else ":--"
-        for column in zip(header, *body, strict=True)
-    ]
-    say("\n".join(map(line, [header, rule, *body])))
+    columns = []
+    for column in zip(header, *rows, strict=True):
+        right = any(isinstance(cell, int | float) for cell in column)
+        texts = [text(cell) for cell in column]
+        if in_notebook():
+            texts = [t.replace("|", r"\|") for t in texts]
+            rule = "--:" if right else ":--"
+        else:
+            rule = "-" * max(map(len, texts))
+            texts = [t.rjust(len(rule)) if right else t.ljust(len(rule)) for t in texts]
+        columns.append([texts[0], rule, *texts[1:]])
+    say("\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True)))
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -8,12 +8,15 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
-
-import ipywidgets
+from typing import TYPE_CHECKING, Any
 
 from normalnorm.viz.display import number
 from normalnorm.viz.plot import Plot
+
+if TYPE_CHECKING:
+    import ipywidgets
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 class Control:
@@ -57,31 +60,49 @@ class Frame:
 
     def parts(self) -> list[str]:
         """Return the HTML of the numbers and then of each panel."""
+        # Tiles of equal width, so that no value's length moves the panels below.
         numbers = "".join(
-            f'<span data-name="{escape(name)}">{escape(name)} <b>{escape(value)}</b></span>'
+            f'<span data-name="{escape(name)}">{escape(name)} '
+            f'<b style="display:block;white-space:nowrap">{escape(value)}</b></span>'
             for name, value in self.numbers.items()
         )
         readout = (
-            '<div class="explorer-numbers" style="flex:0 0 100%;display:flex;flex-wrap:wrap;'
-            'gap:0 1.4em;justify-content:center;font-variant-numeric:tabular-nums">'
-            f"{numbers}</div>"
+            '<div class="explorer-numbers" style="flex:0 0 100%;display:grid;'
+            "grid-template-columns:repeat(auto-fit,minmax(4em,1fr));align-items:end;"
+            f'text-align:center;line-height:1.3;font-variant-numeric:tabular-nums">{numbers}</div>'
         )
         return [readout, *(plot.html() for plot in self.plots)]
 
     def html(self) -> str:
-        """Return the whole frame."""
+        """Return the whole frame, at a width that holds two panels and not three."""
         return (
             '<div class="explorer-frame" style="display:flex;flex-wrap:wrap;gap:.7em 1em;'
-            f'justify-content:center;line-height:1.5;max-width:860px">{"".join(self.parts())}</div>'
+            f'justify-content:center;line-height:1.5;max-width:800px">{"".join(self.parts())}</div>'
         )
+
+    def still(self) -> str:
+        """Return the frame in HTML that an untrusted notebook keeps: no SVG element, no flexbox."""
+        numbers = " &emsp;".join(
+            f'<span style="white-space:nowrap">{escape(name)} <b>{escape(value)}</b></span>'
+            for name, value in self.numbers.items()
+        )
+        panels = "".join(plot.still() for plot in self.plots)
+        return f'<div style="max-width:800px;text-align:center"><div>{numbers}</div>{panels}</div>'
+
+    def __repr__(self) -> str:
+        numbers = ", ".join(f"{name} = {value}" for name, value in self.numbers.items())
+        return f"<Frame: {numbers}>"
+
+    def _repr_html_(self) -> str:
+        return self.still()
 
 
 @dataclass(frozen=True)
 class Explorer:
     """A function that draws frames, with a control for each of its arguments.
 
-    As the last line of a notebook cell it becomes a widget. Called, it returns a :class:`Frame`;
-    an argument that is left out takes its control's default.
+    As the last line of a notebook cell it becomes a widget. Called, it returns a :class:`Frame`,
+    which a cell shows as a picture; an argument that is left out takes its control's default.
     """
 
     draw: Callable[..., Frame]
@@ -104,8 +125,10 @@ class Explorer:
         for values in itertools.product(*(c.options.values() for c in self.controls.values())):
             yield dict(zip(self.controls, values, strict=True))
 
-    def widget(self) -> ipywidgets.VBox:
+    def widget(self) -> "ipywidgets.VBox":
         """Return the controls above a picture that follows them."""
+        import ipywidgets
+
         inputs = {
             name: (ipywidgets.SelectionSlider if isinstance(c, Slider) else ipywidgets.Dropdown)(
                 description=c.label,
@@ -126,9 +149,13 @@ class Explorer:
         return ipywidgets.VBox([*inputs.values(), picture])
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        still = f'<div data-explorer="{self.address}">{self().html()}</div>'
-        live = self.widget()._repr_mimebundle_(**options)
-        return {**live, "text/plain": repr(self), "text/html": still}
+        # Written out, because the widgets of ipywidgets 7, which Colab has, give no bundle.
+        live = {"model_id": self.widget().model_id, "version_major": 2, "version_minor": 0}
+        still = (
+            f'<div data-explorer="{self.address}"><p><em>This is a still picture. '
+            f"Run its cell to get the sliders.</em></p>{self().still()}</div>"
+        )
+        return {WIDGET_VIEW: live, "text/plain": repr(self), "text/html": still}
 
 
 def explorer(**controls: Control) -> Callable[[Callable[..., Frame]], Explorer]:

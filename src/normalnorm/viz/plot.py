@@ -4,6 +4,7 @@ An explorer has hundreds of frames. Matplotlib takes a tenth of a second over ea
 colour of its text; this takes under a millisecond, and its text follows the page's theme.
 """
 
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -128,19 +129,39 @@ class Plot:
 
     def html(self) -> str:
         """Return the panel: its title, an inline SVG and its legend."""
-        inner = _WIDTH - _LEFT - _RIGHT
-        described = ". ".join(filter(None, [self.title, self.xlabel and f"Across: {self.xlabel}",
-                                            self.ylabel and f"Up: {self.ylabel}"]))  # fmt: skip
+        picture = self._svg(f'width="100%" role="img" aria-label="{self._description()}"')
         return (
             '<div class="explorer-panel" style="flex:1 1 270px;max-width:420px">'
-            f'<div style="font-weight:600;font-size:.9em">{escape(self.title)}</div>'
-            f'<svg viewBox="0 0 {_WIDTH} {_TOP + self.height + _BOTTOM}" width="100%" role="img" '
-            f'aria-label="{escape(described)}" font-size="12" fill="{INK}">{self._axes()}'
+            f'<div style="font-weight:600;font-size:.9em">{escape(self.title)}</div>{picture}'
+            '<div style="display:flex;flex-wrap:wrap;gap:0 1em;justify-content:center;'
+            f'font-size:.8em">{"".join(self._legend)}</div></div>'
+        )
+
+    def still(self) -> str:
+        """Return the panel with its SVG as an image, which cannot follow the theme: so on white."""
+        picture = self._svg('xmlns="http://www.w3.org/2000/svg" font-family="sans-serif"')
+        address = f"data:image/svg+xml;base64,{b64encode(picture.encode()).decode()}"
+        legend = " &ensp;".join(self._legend).replace(INK, "black")
+        return (
+            '<div style="display:inline-block;vertical-align:top;width:340px;max-width:100%;'
+            'margin:6px;color:black;background-color:white">'
+            f'<div><b>{escape(self.title)}</b></div><img src="{address}" width="340" '
+            f'alt="{self._description()}" style="max-width:100%;margin:0">'
+            f'<div style="font-size:0.85em">{legend}</div></div>'
+        )
+
+    def _description(self) -> str:
+        across, up = self.xlabel and f"Across: {self.xlabel}", self.ylabel and f"Up: {self.ylabel}"
+        return escape(". ".join(filter(None, [self.title, across, up])))
+
+    def _svg(self, attributes: str) -> str:
+        inner = _WIDTH - _LEFT - _RIGHT
+        return (
+            f'<svg viewBox="0 0 {_WIDTH} {_TOP + self.height + _BOTTOM}" {attributes} '
+            f'font-size="12" fill="{INK}">{self._axes()}'
             f'<svg x="{_LEFT}" y="{_TOP}" width="{inner}" height="{self.height}" fill="none" '
             f'viewBox="0 0 {inner * _FINE} {self.height * _FINE}" stroke-linejoin="round">'
             f"{''.join(self._marks)}</svg></svg>"
-            '<div style="display:flex;flex-wrap:wrap;gap:0 1em;justify-content:center;'
-            f'font-size:.8em">{"".join(self._legend)}</div></div>'
         )
 
     def _name(self, label: str, key: str) -> "Plot":

@@ -1,0 +1,35 @@
+"""One progress bar for terminals and notebooks, which leaves nothing in a notebook's outputs."""
+
+import io
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+
+def in_notebook() -> bool:
+    """Say whether a Jupyter kernel is running this code, without importing IPython."""
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+class _CellBar(tqdm):
+    """Draws by updating a display that starts and ends empty, so there is nothing to store."""
+
+    @staticmethod
+    def status_printer(file: object) -> Callable[[str], None]:
+        handle = sys.modules["IPython"].display.display(display_id=True)
+        return lambda line: handle.update({"text/plain": line} if line else {}, raw=True)
+
+
+def progress_bar(iterable: Iterable[Any] | None = None, **options: Any) -> tqdm:
+    """Return a tqdm bar, with the time left, that is erased when it closes.
+
+    In a notebook it is drawn under the cell. Elsewhere it goes to standard error, if that is a
+    terminal or ``disable=False`` is given. The options are tqdm's.
+    """
+    if not in_notebook():
+        return tqdm(iterable, **{"disable": None, "leave": False} | options)
+    # Each update is a message that a test runner queues until the cell ends, so send few.
+    fixed = {"file": io.StringIO(), "leave": False, "position": 0, "mininterval": 0.5}
+    return _CellBar(iterable, **{"ascii": False} | options | fixed)
