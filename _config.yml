@@ -28,9 +28,11 @@ sphinx:
     - sphinx_exercise
     - sphinx_proof
   local_extensions:
+    cross_links: book/_ext
     explorer_frames: book/_ext
     launch_buttons: book/_ext
     page_repairs: book/_ext
+    section_search: book/_ext
   recursive_update: true
   config:
     autodoc_inherit_docstrings: false
@@ -38,10 +40,11 @@ sphinx:
     autodoc_typehints: none
     toc_object_entries_show_parents: hide
     bibtex_reference_style: author_year
+    exercise_style: solution_follow_exercise
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_context: {default_mode: auto}
-    html_js_files: [explorer.js, search-from-disk.js]
+    html_js_files: [explorer.js, page.js]
     html_title: normalnorm
     html_theme_options:
       home_page_in_toc: true

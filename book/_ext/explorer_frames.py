@@ -53,7 +53,7 @@ def explorer_html(explorer: Explorer, identifier: str) -> str:
     )
     return (
         f'<div class="explorer tex2jax_ignore mathjax_ignore" data-explorer="{explorer.address}">'
-        f'<div class="explorer-controls">{controls}</div>{explorer().html()}'
+        f'{explorer().html()}<div class="explorer-controls">{controls}</div>'
         f'<script type="application/json">{json.dumps(data, ensure_ascii=False)}</script></div>'
     )
 

@@ -1,4 +1,4 @@
-"""Mend three things that Jupyter Book's defaults get wrong for this book's pages."""
+"""Mend what Jupyter Book's defaults get wrong for this book's pages."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 from docutils import nodes
 from sphinx.application import Sphinx
+from sphinx.environment import BuildEnvironment
 
 
 def keep_equations_as_written(app: Sphinx, doctree: nodes.document) -> None:
@@ -31,6 +32,20 @@ def describe_figures(app: Sphinx, doctree: nodes.document) -> None:
         image["alt"] = text
 
 
+def number_exercises_by_chapter(app: Sphinx, doctree: nodes.document, docname: str) -> None:
+    """Count from 1 in each chapter, so that "the third exercise" is Exercise 3."""
+    numbers = app.env.toc_fignumbers.get(docname, {}).get("exercise", {})
+    numbers.update({label: (count,) for count, label in enumerate(numbers, 1)})
+
+
+def notice_static_files(app: Sphinx, env: BuildEnvironment) -> set[str]:
+    """Write every page again when a style or script changes: each names them by their checksums."""
+    folders = [Path(app.confdir, folder) for folder in app.config.html_static_path]
+    files = {path: path.read_bytes() for folder in folders for path in folder.rglob("*.*")}
+    before, vars(env)["static_files"] = vars(env).get("static_files"), files
+    return set() if files == before else env.found_docs
+
+
 def drop_thebe(app: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
     """Leave out the scripts for a remote kernel, which are unused and raise console errors."""
     for kind in ("script_files", "css_files"):
@@ -44,5 +59,7 @@ def drop_thebe(app: Sphinx, page: str, template: str, context: dict[str, Any], t
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("doctree-read", keep_equations_as_written)
     app.connect("doctree-read", describe_figures)
+    app.connect("doctree-resolved", number_exercises_by_chapter)
+    app.connect("env-updated", notice_static_files)
     app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True}
