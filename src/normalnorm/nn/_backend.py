@@ -10,6 +10,8 @@ from . import _operator
 from ._kernels import Call
 from ._reference import reference
 from ._spec import Pooling, Settings, is_channels_last
+from ._stream import draw_seed
+from ._tracking import Running, update
 from .functional import Statistics
 
 
@@ -20,8 +22,9 @@ def normalize(
     bias: Tensor | None,
     fixed: Statistics | None,
     settings: Settings,
-) -> tuple[Tensor, Statistics]:
-    """Run Algorithm 1 on a layer's input, with no side effect but on torch's generator.
+    running: Running | None = None,
+) -> Tensor:
+    """Run Algorithm 1 on a layer's input, and update its running statistics.
 
     Args:
         input: As the layer got it, with any strides, and possibly empty. The layer has checked
@@ -32,11 +35,11 @@ def normalize(
         fixed: For ``batch`` pooling only: statistics of shape (C,) to use in place of the input's
             own. They get no gradient, and their ``lam`` is used as it is, whatever ``alpha``.
         settings: The scalars. Noise is added exactly when ``noise_factor`` is not 0.
+        running: What to move toward the statistics of this input, unless it is empty.
 
     Returns:
         The output, in the input's shape and dtype and in the format that
-        :func:`._spec.is_channels_last` names; and each pool's mean, biased variance and λ, as
-        detached vectors, in float32 or wider.
+        :func:`._spec.is_channels_last` names.
 
     Raises:
         RuntimeError: Under ``backend="fused"``, with the reason why the kernels cannot run.
@@ -51,15 +54,15 @@ def normalize(
         if reason is None:
             seed = draw_seed(input.device) if settings.noise_factor != 0 else None
             output, statistics = _operator.run(call, input, weight, bias, fixed, seed)
-            return output, Statistics(*statistics[:3])
+            if running is not None:
+                _operator.track(call, statistics, running)
+            return output
         if settings.backend == "fused":
             raise RuntimeError(f'backend="fused" cannot run this call: {reason}')
-    return reference(input, pooling, weight, bias, fixed, settings)
-
-
-def draw_seed(device: torch.device) -> Tensor:
-    """The seed of one call's noise. It is drawn where the kernels read it, so nothing waits."""
-    return torch.randint(2**62, (), device=device)
+    output, pools = reference(input, pooling, weight, bias, fixed, settings)
+    if running is not None and input.numel() > 0:
+        update(running, pools, input.numel() // len(pools.mean))
+    return output
 
 
 def describe(input: Tensor, pooling: Pooling, fixed: bool, settings: Settings) -> Call:

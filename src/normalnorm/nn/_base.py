@@ -9,6 +9,7 @@ from torch.types import Device
 
 from . import _backend, _checks
 from ._spec import Backend, Pooling, Settings
+from ._tracking import Running
 from .functional import Statistics
 
 
@@ -98,31 +99,35 @@ class NormalNorm(nn.Module):
         )
 
     def _normalize(
-        self, input: Tensor, pooling: Pooling, fixed: Statistics | None = None
-    ) -> tuple[Tensor, Statistics]:
+        self,
+        input: Tensor,
+        pooling: Pooling,
+        fixed: Statistics | None = None,
+        running: Running | None = None,
+    ) -> Tensor:
         self._check_dtype(input)
-        return _backend.normalize(input, pooling, self.weight, self.bias, fixed, self._settings())
+        settings = self._settings()
+        return _backend.normalize(input, pooling, self.weight, self.bias, fixed, settings, running)
 
     def _check_dtype(self, input: Tensor) -> None:
         if not input.is_floating_point():
             raise NotImplementedError(f"expected floating-point input (got {input.dtype})")
-        if self.weight is None or self.weight.dtype == input.dtype:
+        weight = self.weight
+        if weight is None or weight.dtype == input.dtype:
             return
-        mixed_precision = self.weight.dtype == torch.float32 and input.dtype.itemsize == 2
+        mixed_precision = weight.dtype == torch.float32 and input.dtype.itemsize == 2
         if not (mixed_precision or autocasts_to_float32(input)):
             raise RuntimeError(
-                f"mixed dtype: the input is {input.dtype} and the weight is {self.weight.dtype}"
+                f"mixed dtype: the input is {input.dtype} and the weight is {weight.dtype}"
             )
 
 
 def autocasts_to_float32(input: Tensor) -> bool:
     """Whether torch's LayerNorm and GroupNorm would cast this input: autocast does, off the CPU."""
+    if input.is_cpu:
+        return False
     kind = input.device.type
-    return (
-        kind not in ("cpu", "meta")
-        and input.dtype != torch.float64
-        and torch.is_autocast_enabled(kind)
-    )
+    return kind != "meta" and input.dtype != torch.float64 and torch.is_autocast_enabled(kind)
 
 
 def check_pool_size(values: int, shape: Sequence[int]) -> None:

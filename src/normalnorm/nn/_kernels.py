@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from ._tracking import Running
+
 #: The table of statistics is float32, with this many rows and a column for each pool. The first
 #: three rows are the mean, the biased variance and λ, and a device uses the others as it likes.
 #: Beside the input and the parameters, only this table and the seed reach the backward pass.
@@ -44,7 +46,7 @@ class Kernels(Protocol):
     AUTOMATIC: bool
 
     def missing(self) -> str | None:
-        """Why these kernels cannot run in this process, if they cannot. It is asked once a call."""
+        """Why these kernels cannot run in this process, if they cannot. Every call asks."""
 
     def declines(self, call: Call) -> str | None:
         """What the kernels do not cover in this call, if anything."""
@@ -76,6 +78,13 @@ class Kernels(Protocol):
         by_bias: Tensor,
     ) -> None:
         """From the output's gradient, fill in the input's, and two of ``channels`` float32."""
+
+    def track(self, call: Call, statistics: Tensor, running: Running) -> None:
+        """Do what :func:`._tracking.update` does, for pools that are channels.
+
+        The running statistics are dense float32 vectors and the counter is an int64, all on the
+        table's device. Other updates, and those that are being traced, do not come here.
+        """
 
     def draws(self, call: Call, seed: Tensor, output: Tensor) -> None:
         """Fill in, as float32, the standard normal draws that :meth:`normalize` makes."""

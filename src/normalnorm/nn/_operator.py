@@ -20,6 +20,7 @@ from . import _fused
 from ._kernels import STATISTICS, Call, Kernels
 from ._reference import reference
 from ._spec import Pooling, Settings, lay_out
+from ._tracking import Running, update
 from .functional import Statistics
 
 #: The kernels for each type of device.
@@ -43,6 +44,28 @@ def run(
     if not (torch.is_grad_enabled() and torch._C._any_requires_grad(input, weight, bias)):
         return _forward(call, input, weight, bias, fixed, seed)
     return _Direct.apply(input, weight, bias, fixed, seed, call)
+
+
+def track(call: Call, statistics: Tensor, running: Running) -> None:
+    """Update running statistics from a table: in one launch if they are of the ordinary kind."""
+    device, counter = statistics.device, running.counter
+    ordinary = not (call.groups or _watched()) and (
+        counter is None or _is(counter, torch.int64, 1, device)
+    )
+    if ordinary and all(_is(v, torch.float32, call.channels, device) for v in running.statistics):
+        DEVICES[device.type].track(call, statistics, running)
+        torch.autograd.graph.increment_version(running.statistics)
+    else:
+        size = call.samples * call.channels * call.plane // _pools(call)
+        update(running, Statistics(*statistics[:3]), size)
+
+
+def _is(tensor: Tensor, dtype: torch.dtype, size: int, device: torch.device) -> bool:
+    return (
+        type(tensor) is Tensor
+        and (tensor.dtype, tensor.numel(), tensor.device) == (dtype, size, device)
+        and tensor.is_contiguous()
+    )
 
 
 def flatten(call: Call) -> tuple[Any, ...]:

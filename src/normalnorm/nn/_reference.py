@@ -27,6 +27,9 @@ def reference(
 ) -> tuple[Tensor, Statistics]:
     """Do what :func:`._backend.normalize` promises, in plain torch operations.
 
+    In place of updating anything, it also returns each pool's mean, biased variance and λ, as
+    detached vectors in float32 or wider.
+
     ``z``, shaped as the input, gives the standard normal draws. ``pool`` replaces the averaging
     over this input alone, for pools that go on in other processes.
     """

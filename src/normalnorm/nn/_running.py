@@ -10,6 +10,7 @@ from torch.types import Device
 from . import _checks
 from ._base import NormalNorm
 from ._spec import Backend
+from ._tracking import Running
 from .functional import Statistics
 
 
@@ -83,17 +84,21 @@ class RunningNormalNorm(NormalNorm):
             raise ValueError(f"expected {expected} input (got {input.dim()}D input)")
 
     def _check_channels(self, input: Tensor) -> None:
-        sized = self.weight is not None or self.running_mean is not None
-        if sized and input.size(1) != self.num_features:
+        if input.size(1) == self.num_features:
+            return
+        if self.weight is not None or self.running_mean is not None:
             raise RuntimeError(
                 f"expected {self.num_features} channels (num_features), "
                 f"got input of size {input.shape}"
             )
 
     def _running(self) -> Statistics | None:
-        if self.running_mean is None or self.running_var is None or self.running_lambda is None:
-            return None
-        return Statistics(self.running_mean, self.running_var, self.running_lambda)
+        mean, var, lam = self.running_mean, self.running_var, self.running_lambda
+        return None if mean is None or var is None or lam is None else Statistics(mean, var, lam)
+
+    def _to_update(self, counter: Tensor | None) -> Running | None:
+        running = self._running() if self.training and self.track_running_stats else None
+        return None if running is None else Running(running, counter, self.momentum)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = dict(self._buffers)

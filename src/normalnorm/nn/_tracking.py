@@ -1,9 +1,27 @@
 """The update of a layer's running statistics and of its batch counter."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from .functional import Statistics
+
+
+class Running(NamedTuple):
+    """What a call in training updates. Without a counter, ``momentum=None`` changes nothing."""
+
+    statistics: Statistics
+    counter: Tensor | None
+    momentum: float | None
+
+
+def update(running: Running, pools: Statistics, size: int) -> None:
+    """Count a batch and track it. If each sample has its own pools, their mean is tracked."""
+    channels = len(running.statistics.mean)
+    if len(pools.mean) != channels:
+        pools = Statistics(*(v.reshape(-1, channels).mean(0) for v in pools))
+    track(running.statistics, pools, size, count_batch(running.counter, pools, running.momentum))
 
 
 def count_batch(

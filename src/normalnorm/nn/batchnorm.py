@@ -7,7 +7,6 @@ from torch import Tensor
 from ._base import check_pool_size
 from ._running import RunningNormalNorm
 from ._spec import Pooling
-from ._tracking import count_batch, track
 
 
 class BatchNormalNorm(RunningNormalNorm):
@@ -17,14 +16,11 @@ class BatchNormalNorm(RunningNormalNorm):
         self._check_input_dim(input)
         self._check_channels(input)
         fixed = None if self.training else self._running()
-        size = values_per_channel(input)
-        if fixed is None:
-            check_pool_size(size, input.shape)
-        output, batch = self._normalize(input, Pooling("batch"), fixed)
-        if self.training and self.track_running_stats and size > 0:
-            momentum = count_batch(self.num_batches_tracked, batch, self.momentum)
-            track(self._running(), batch, size, momentum)
-        return output
+        if fixed is not None:
+            return self._normalize(input, Pooling("batch"), fixed)
+        check_pool_size(values_per_channel(input), input.shape)
+        running = self._to_update(self.num_batches_tracked)
+        return self._normalize(input, Pooling("batch"), running=running)
 
 
 class BatchNormalNorm1d(BatchNormalNorm):

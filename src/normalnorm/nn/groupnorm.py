@@ -64,7 +64,7 @@ class GroupNormalNorm(NormalNorm):
             )
         if autocasts_to_float32(input):
             input = input.float()
-        return self._normalize(input, Pooling("group", self.num_groups))[0]
+        return self._normalize(input, Pooling("group", self.num_groups))
 
     def extra_repr(self) -> str:
         return (

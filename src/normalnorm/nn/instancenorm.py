@@ -9,8 +9,6 @@ from torch.types import Device
 
 from ._running import RunningNormalNorm
 from ._spec import Backend, Pooling
-from ._tracking import track
-from .functional import Statistics
 
 
 class InstanceNormalNorm(RunningNormalNorm):
@@ -63,18 +61,15 @@ class InstanceNormalNorm(RunningNormalNorm):
         self._check_channels(input)
         running = self._running()
         if running is not None and self.track_running_stats and not self.training:
-            return self._normalize(input, Pooling("batch"), running)[0]
+            return self._normalize(input, Pooling("batch"), running)
         size = math.prod(input.shape[2:])
         if size == 1:
             raise ValueError(
                 f"Expected more than 1 spatial element when training, got input size {input.shape}"
             )
-        output, instances = self._normalize(input, Pooling("group", input.size(1)))
-        if self.training and self.track_running_stats and input.numel() > 0:
-            batch = Statistics(*(v.reshape(input.shape[:2]).mean(0) for v in instances))
-            # As in torch, batches are not counted, and momentum=None holds the statistics still.
-            track(running, batch, size, self.momentum or 0.0)
-        return output
+        # As in torch, batches are not counted, and momentum=None holds the statistics still.
+        pooling = Pooling("group", input.size(1))
+        return self._normalize(input, pooling, running=self._to_update(counter=None))
 
 
 class InstanceNormalNorm1d(InstanceNormalNorm):

@@ -59,7 +59,7 @@ class LayerNormalNorm(NormalNorm):
             )
         if autocasts_to_float32(input):
             input = input.float()
-        return self._normalize(input, Pooling("layer", rank))[0]
+        return self._normalize(input, Pooling("layer", rank))
 
     def _forward_nested(self, input: Tensor) -> Tensor:
         if input.layout == torch.jagged:

@@ -5,6 +5,6 @@ Those two take the ``tiles`` of a ``layout`` through short ``stages``, and compu
 of ``simd``. Numba is imported by the first call that needs it.
 """
 
-from .kernels import AUTOMATIC, declines, draws, gradients, missing, normalize
+from .kernels import AUTOMATIC, declines, draws, gradients, missing, normalize, track
 
-__all__ = ["AUTOMATIC", "declines", "draws", "gradients", "missing", "normalize"]
+__all__ = ["AUTOMATIC", "declines", "draws", "gradients", "missing", "normalize", "track"]

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from .._kernels import Call
+from .._tracking import Running, update
 from .._transform import saturate
+from ..functional import Statistics
 from .job import LAM, SCALE, VAR, Job
 from .layout import LANES, Layout, describe
 
@@ -102,6 +104,10 @@ def gradients(
     )
     by_input.copy_(wide)
     by_weight[:], by_bias[:] = _by_channel(sums, call, layout).sum((0, 3))
+
+
+def track(call: Call, statistics: Tensor, running: Running) -> None:
+    update(running, Statistics(*statistics[:3]), call.samples * call.plane)
 
 
 def draws(call: Call, seed: Tensor, output: Tensor) -> None:
