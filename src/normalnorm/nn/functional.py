@@ -23,6 +23,7 @@ from torch import Tensor
 
 from ._newton import estimate_lambda
 from ._pool import Pool, pool_means
+from ._stream import normal_like
 from ._transform import psi, saturate, signed_log
 from ._whitening import whitening_matrix
 
@@ -135,7 +136,7 @@ def add_noise(x: Tensor, pool: Pool, noise_factor: float, z: Tensor | None = Non
         return x
     (mean,) = pool_means(pool, x.detach())
     (m,) = pool_means(pool, (x.detach() - mean).abs())
-    return x + noise_factor * m * (torch.randn_like(x) if z is None else z)
+    return x + noise_factor * m * (normal_like(x) if z is None else z)
 
 
 def affine(y: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:

@@ -13,6 +13,7 @@ from ._base import check_pool_size
 from ._pool import pool_maxima
 from ._reference import reference, working_dtype
 from ._spec import Backend, Pooling
+from ._stream import draw_seed
 from ._tracking import count_batch, track
 from .batchnorm import (
     BatchNormalNorm,
@@ -154,6 +155,6 @@ class _SumOverProcesses(torch.autograd.Function):
 
 def _own_draws(input: Tensor) -> Tensor:
     """Standard normal draws that follow torch's seed, and differ from process to process."""
-    seed = int(torch.randint(2**62, (), device="cpu")) + dist.get_rank()
+    seed = int(draw_seed("cpu")) + dist.get_rank()
     generator = torch.Generator(input.device).manual_seed(seed)
     return torch.empty_like(input, dtype=working_dtype(input)).normal_(generator=generator)
