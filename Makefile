@@ -14,6 +14,7 @@ $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else \
 	"normalnorm needs Python 3.11 or later, and $(PYTHON) is %d.%d. Name a newer one: make book PYTHON=python3.12" % sys.version_info[:2])'
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --upgrade pip
 	$(if $(TORCH_INDEX),$(BIN)/python -m pip install --index-url $(TORCH_INDEX) $$(grep '^torch==' requirements.txt))
 	$(BIN)/python -m pip install -r requirements.txt -e .
 	touch $@
