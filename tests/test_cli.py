@@ -73,7 +73,8 @@ def test_a_diverged_run_is_recorded_as_diverged(normalnorm, norm):
         ("train --train-size 5000", "from 1 to 1200"),
         ("train --train-size 10", "batch_size must be"),
         ("train --model vit --width 6", "four heads"),
-        ("train --width 10000000000000000", "alloc"),
+        ("train --width 10000000000000000", "width must be at most"),
+        *((f"train --{size} {10**20}", "must be at most") for size in ("width", "newton-steps")),
         ("train --device gpu", "device 'gpu'"),
         ("train --device cuda:99", "device 'cuda:99'"),
         ("train --device meta", "device 'meta'"),
@@ -100,3 +101,25 @@ def test_the_manual_has_every_option(normalnorm, command):
 def test_the_manual_has_every_field_of_a_record():
     text = (MANUAL / "formats.md").read_text()
     assert all(f"`{field.name}`" in text for field in fields(Record))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda record: record["recipe"].update(lr=0.5),
+        lambda record: record.update(status="x"),
+        lambda record: record.update(curves={}),
+        lambda record: record["curves"].update(held_out_accuracy=["high"]),
+        lambda record: record.update(seconds=None),
+    ],
+)
+def test_an_edited_record_is_not_taken_for_this_runs(normalnorm, edit):
+    line = f"train {SMALL} --epochs 1 --norm batch"
+    normalnorm(line)
+    (path,) = Path("runs").glob("*.json")
+    record = json.loads(path.read_text())
+    edit(record)
+    path.write_text(json.dumps(record))
+    status, out, err = normalnorm(line)
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert path.name in err

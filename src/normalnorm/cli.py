@@ -9,16 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
-from normalnorm.training.cifar import read_cifar
+from normalnorm.training.cifar import fetch
 from normalnorm.training.recipe import PRESETS, Recipe, check_choice
-from normalnorm.training.sources import (
-    HOME_URL,
-    SOURCES,
-    DataError,
-    MissingDataError,
-    download,
-    locate,
-)
+from normalnorm.training.sources import HOME_URL, SOURCES, DataError
 
 FAILED, MISUSED, DIVERGED, INTERRUPTED = 1, 2, 3, 130
 
@@ -43,12 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _data(name: str, url: str) -> int:
     source = SOURCES[name]
-    try:
-        copy = locate(source)
-    except MissingDataError:
-        copy = download(source, url)
-    train, test = read_cifar(source)
-    print(f"{source.title} is ready in {copy}: {len(train):,} training, {len(test):,} test images.")
+    train, test = (split.per_file * len(split.stems) for split in (source.train, source.test))
+    copy = fetch(name, url)
+    print(f"{source.title} is ready in {copy}: {train:,} training, {test:,} test images.")
     return 0
 
 
@@ -84,16 +74,17 @@ def _study(
     out: Path,
     quiet: bool,
 ) -> int:
-    from normalnorm.experiments.plan import STUDIES
+    from normalnorm.experiments.plan import GPU_STUDIES, STUDIES
     from normalnorm.experiments.report import overview, summary
     from normalnorm.experiments.studies import list_jobs, run_jobs, select
 
     out = out.expanduser()
+    known = STUDIES | GPU_STUDIES
     if name is None:
-        print(overview(STUDIES, out))
+        print(overview(known, out))
         return 0
-    check_choice("the study", name, [*STUDIES, "all"])
-    studies = list(STUDIES.values()) if name == "all" else [STUDIES[name]]
+    check_choice("the study", name, [*known, "all"])
+    studies = list(STUDIES.values()) if name == "all" else [known[name]]
     chosen = select(list_jobs(each for study in studies for each in study.arms), arm, seed)
     run_jobs(chosen, out, workers=jobs, device=device, progress=not quiet)
     print(summary(studies, chosen, out))
@@ -152,7 +143,9 @@ def _parser() -> argparse.ArgumentParser:
     study.add_argument("name", nargs="?", help="a study, or all (default: list them)")
     study.add_argument("--arm", action="append", help="only this arm; may be repeated")
     study.add_argument("--seed", action="append", type=int, help="only this seed; likewise")
-    study.add_argument("--jobs", type=int, metavar="N", help="runs at once (default: one a core)")
+    study.add_argument(
+        "--jobs", type=int, metavar="N", help="runs at once (default: one a core, or one on a GPU)"
+    )
     _add_run_options(study)
     return parser
 

@@ -1,7 +1,8 @@
 from normalnorm.experiments import STUDIES
+from normalnorm.experiments.plan import GPU_STUDIES
 from normalnorm.experiments.studies import list_jobs
 
-ARMS = [arm for study in STUDIES.values() for arm in study.arms]
+ARMS = [arm for study in (STUDIES | GPU_STUDIES).values() for arm in study.arms]
 
 
 def test_a_name_stands_for_one_arm_and_no_recipe_is_run_twice():

@@ -8,7 +8,9 @@ from normalnorm.training.records import Curves, Record, write_record
 
 
 def results_of(folder, accuracies, comparisons):
-    arms = tuple(Arm(name, {}, range(len(values))) for name, values in accuracies.items())
+    arms = tuple(
+        Arm(name, {"epochs": 2}, range(len(values))) for name, values in accuracies.items()
+    )
     for arm in arms:
         for seed, value in enumerate(accuracies[arm.name]):
             job = Job(arm, seed)

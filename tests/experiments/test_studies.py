@@ -27,7 +27,7 @@ def command(tmp_path, monkeypatch, capsys):
 
 
 def numbers(record):
-    return record.curves, {k: v for k, v in record.probes.items() if k != "cpu_seconds"}
+    return record.curves, {k: v for k, v in record.probes.items() if "cpu_seconds" not in k}
 
 
 def test_a_study_from_end_to_end(command, tmp_path):
@@ -97,7 +97,7 @@ def test_a_diverged_run_is_recorded_and_reported(command):
 @pytest.mark.parametrize(
     ("words", "named"),
     [
-        (["huge"], "tiny, all, not 'huge'"),
+        (["huge"], "tiny, paper, all, not 'huge'"),
         (["tiny", "--arm", "other"], "plain, ours, not 'other'"),
         (["tiny", "--seed", "7"], "0, 1, not '7'"),
         (["tiny", "--jobs", "0"], "at least 1"),
@@ -106,3 +106,12 @@ def test_a_diverged_run_is_recorded_and_reported(command):
 def test_a_wrong_name_is_refused_with_the_right_ones(command, tmp_path, words, named):
     status, _, error = command(*words)
     assert status == cli.FAILED and named in error and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("probes", [{}, {"score": 0.5}, {"score": {"accuracy": "high"}}])
+def test_a_record_with_no_score_is_named(command, tmp_path, probes):
+    command("tiny", "--arm", "plain", "--seed", "0")
+    (path,) = tmp_path.iterdir()
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"probes": probes}))
+    status, _, error = command("tiny")
+    assert status == cli.FAILED and path.name in error and error.count("\n") == 1

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from normalnorm.cli import main
+from normalnorm.training import MissingDataError, fetch, load_dataset
 from normalnorm.training.sources import SOURCES
 
 
@@ -44,6 +45,15 @@ def test_it_downloads_once_into_a_new_folder(server, root, capsys):
     assert server.requests == ["/files/cifar-10-binary.tar.gz"]
     assert [path.read_bytes() for path in root.iterdir()] == [server.archive]
     assert "40 training, 10 test images" in capsys.readouterr().out
+
+
+def test_the_line_that_an_error_offers_a_notebook_fetches_the_data(server, monkeypatch):
+    with pytest.raises(MissingDataError) as missing:
+        load_dataset("cifar10")
+    address = f"http://127.0.0.1:{server.server_port}/files"
+    monkeypatch.setattr(fetch, "__defaults__", ("cifar10", address))
+    exec(str(missing.value).splitlines()[1].strip(), {})
+    assert len(load_dataset("cifar10").train) == 40
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Comparisons between layers: their arms, probes of trained networks, statistics over seeds."""
 
-from normalnorm.experiments.arms import ARMS, Outcome, final_accuracy, train_arms
+from normalnorm.experiments.arms import ARMS, Outcome, as_scores, final_accuracy, train_arms
+from normalnorm.experiments.comparisons import Comparison, Run, Scores
+from normalnorm.experiments.own_model import compare
 from normalnorm.experiments.plan import STUDIES
 from normalnorm.experiments.probes import LayerProbe, probe_layers, summarize
-from normalnorm.experiments.results import Comparison, Results
+from normalnorm.experiments.results import Results
 from normalnorm.experiments.statistics import Estimate, holm, mean_interval, paired_difference
 from normalnorm.experiments.studies import Arm, Study
 
@@ -16,7 +18,11 @@ __all__ = [
     "LayerProbe",
     "Outcome",
     "Results",
+    "Run",
+    "Scores",
     "Study",
+    "as_scores",
+    "compare",
     "final_accuracy",
     "holm",
     "mean_interval",

@@ -2,24 +2,33 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
 from torch import nn
 
 from normalnorm._columns import Array
+from normalnorm.experiments.comparisons import Run, Scores
+from normalnorm.experiments.workers import run_all
 from normalnorm.training.data import Dataset
 from normalnorm.training.loop import Trainer
 from normalnorm.training.recipe import Recipe
 from normalnorm.training.records import Curves
 
-#: Each arm's changes to a recipe.
+#: The four arms, as options of the layer. The plain arm has torch's own layer.
+PARTS: dict[str, dict[str, float] | None] = {
+    "plain": None,
+    "transform alone": {"noise_factor": 0.0},
+    "noise alone": {"alpha": 0.0},
+    "both": {},
+}
+#: Their comparisons, as (arm, baseline). The last asks what the transform adds to the noise.
+PAIRS = (*((arm, "plain") for arm in PARTS if arm != "plain"), ("both", "noise alone"))
+#: The same arms as changes to a recipe, whose plain layer is BatchNorm.
 ARMS: dict[str, dict[str, Any]] = {
     "BatchNorm": {"norm": "batch"},
-    "transform alone": {"norm": "batch-normal", "noise_factor": 0.0},
-    "noise alone": {"norm": "batch-normal", "alpha": 0.0},
-    "both": {"norm": "batch-normal"},
+    **{arm: {"norm": "batch-normal", **part} for arm, part in PARTS.items() if part is not None},
 }
 
 
@@ -38,6 +47,7 @@ def train_arms(
     arms: Mapping[str, Mapping[str, Any]] = ARMS,
     *,
     jobs: int = 1,
+    progress: bool = False,
 ) -> dict[str, list[Outcome]]:
     """Train every arm with every seed.
 
@@ -47,13 +57,15 @@ def train_arms(
         seeds: Each gives all arms the same initial weights and order of data.
         arms: Each arm's changes to the recipe.
         jobs: How many runs to make at once, in separate processes; -1 is one for each core.
+        progress: Show the runs made and the time left.
 
     Returns:
         Each arm's outcomes, in the order of the seeds.
     """
     shared = [replace(recipe, seed=seed) for seed in seeds]
     recipes = [replace(each, **changes) for changes in arms.values() for each in shared]
-    outcomes = iter(Parallel(n_jobs=jobs)(delayed(_train)(each, data) for each in recipes))
+    tasks = [partial(_train, each, data) for each in recipes]
+    outcomes = iter(run_all(tasks, workers=jobs, progress=progress))
     return {name: [next(outcomes) for _ in shared] for name in arms}
 
 
@@ -62,6 +74,16 @@ def final_accuracy(outcomes: Sequence[Outcome]) -> Array:
     return 100 * np.array(
         [np.nan if o.diverged else o.curves.held_out_accuracy[-1] for o in outcomes]
     )
+
+
+def as_scores(outcomes: Mapping[str, Sequence[Outcome]], baseline: str = "BatchNorm") -> Scores:
+    """Compare each arm's final accuracies with the baseline's. Seeds are numbered by position."""
+    runs = (
+        Run(arm, seed, accuracy, np.nan, "it diverged" if np.isnan(accuracy) else None)
+        for arm, each in outcomes.items()
+        for seed, accuracy in enumerate(final_accuracy(each))
+    )
+    return Scores(runs, [(arm, baseline) for arm in outcomes if arm != baseline])
 
 
 def _train(recipe: Recipe, data: Dataset) -> Outcome:

@@ -16,8 +16,9 @@ from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
-from normalnorm.experiments.arms import ARMS
+from normalnorm.experiments.arms import ARMS, PAIRS, PARTS
 from normalnorm.experiments.studies import Arm, Study
+from normalnorm.training.recipe import PRESETS
 
 Options = Mapping[str, Any]
 
@@ -200,7 +201,34 @@ def _full_data() -> Study:
     return Study("What happens on all of the training images?", arms, comparisons)
 
 
-#: Every study, by the name that ``normalnorm study`` takes.
+def _four_arms(
+    prefix: str, options: Options, seeds: int, ours: Options | None = None
+) -> tuple[tuple[Arm, ...], tuple[tuple[str, str], ...]]:
+    """Return the arms and the comparisons that ``compare`` makes, for one of our recipes."""
+    names = {part: f"{prefix}-{part.replace(' ', '-')}" for part in PARTS}
+    arms = tuple(
+        _arm(
+            name,
+            options,
+            changes,
+            {} if changes is _PLAIN else ours or {},
+            seeds=seeds,
+            inspected=True,
+        )
+        for name, changes in zip(names.values(), ARMS.values(), strict=True)
+    )
+    return arms, tuple((names[arm], names[baseline]) for arm, baseline in PAIRS)
+
+
+#: Studies that need a GPU. ``normalnorm study all`` leaves them out.
+GPU_STUDIES: dict[str, Study] = {
+    "paper": Study(
+        "What does the work in the paper's own ResNet-18?",
+        *_four_arms("paper", PRESETS["paper-exact"], 6, {"backend": "compiled"}),
+    )
+}
+
+#: Every other study, by the name that ``normalnorm study`` takes.
 STUDIES: dict[str, Study] = {
     "recipe": _recipe(),
     "strengths": _strengths(),

@@ -12,7 +12,7 @@ def overview(studies: Mapping[str, Study], folder: Path) -> str:
     lines = []
     for name, study in studies.items():
         done = [job.path(folder).exists() for job in list_jobs(study.arms)]
-        lines.append(f"{name:<11}{sum(done):>3} of {len(done):<3} {study.question}")
+        lines.append(f"{name:<16}{sum(done):>3} of {len(done):<3} {study.question}")
     return "\n".join(lines)
 
 
@@ -28,7 +28,7 @@ def summary(studies: Iterable[Study], finished: list[Job], folder: Path) -> str:
             paths = (Job(arm, seed).path(folder) for seed in arm.seeds)
             scores = [f"{accuracy(records[path]):.2f}%" for path in paths if path in records]
             if scores:
-                lines.append(f"  {arm.name:<22}{' '.join(scores).replace('nan%', 'diverged')}")
+                lines.append(f"  {arm.name:<27}{' '.join(scores).replace('nan%', 'diverged')}")
         if sum(record.status == "finished" for record in records.values()) == len(jobs):
             for compared in Results(study, folder).comparisons().values():
                 mean, low, high = compared.estimate

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from normalnorm._columns import Array
 
@@ -54,6 +54,14 @@ def paired_difference(values: ArrayLike, baseline: ArrayLike) -> Estimate:
     if np.shape(values) != np.shape(baseline):
         raise ValueError(f"Arms must share seeds: got {np.shape(values)} and {np.shape(baseline)}.")
     return mean_interval(np.subtract(values, baseline))
+
+
+def p_value(differences: Array) -> float:
+    """Return the two-sided p-value of Student's test that these differences have a mean of zero."""
+    n, error = len(differences), differences.std(ddof=1) / np.sqrt(len(differences))
+    if error == 0:
+        return 0.0 if differences.any() else 1.0
+    return float(2 * stdtr(n - 1, -abs(differences.mean()) / error))
 
 
 def holm(p_values: ArrayLike) -> Array:

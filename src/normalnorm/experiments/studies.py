@@ -2,21 +2,23 @@
 
 import json
 import shutil
+import statistics
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from joblib import Parallel, cpu_count, delayed
-from tqdm import tqdm
+from joblib import cpu_count
 
 from normalnorm.experiments.inspection import inspect, normality
 from normalnorm.experiments.scores import score, shared_data
+from normalnorm.experiments.workers import run_all
 from normalnorm.training.loop import Trainer
 from normalnorm.training.recipe import Recipe, check_choice
-from normalnorm.training.records import Record, read_record, replacing, write_record
+from normalnorm.training.records import Record, is_number, read_record, replacing, write_record
 from normalnorm.training.runs import run
 
 
@@ -72,6 +74,10 @@ class Job(NamedTuple):
                 f"{self.path(folder)} is the record of another recipe than the arm "
                 f"{self.arm.name} has now. Move it away to run the arm again."
             )
+        score = record.probes.get("score")
+        accuracy = score.get("accuracy") if isinstance(score, dict) else None
+        if record.status == "finished" and not (is_number(accuracy) and 0 <= accuracy <= 1):
+            raise ValueError(f"{self.path(folder)} has no score. Move it away to run it again.")
         return record
 
 
@@ -108,8 +114,8 @@ def run_jobs(
     Args:
         jobs: The runs that should have a record in the end.
         out: The folder of records. No weights are left in it.
-        workers: How many runs to make at once; ``None`` is one for each core. Each run has one
-            thread, so this changes no number.
+        workers: How many runs to make at once; ``None`` is one for each core, or one on a GPU.
+            Each run has one thread, so this changes no number.
         device: A torch device.
         progress: Draw a progress bar, with the time left, on standard error.
     """
@@ -123,27 +129,24 @@ def run_jobs(
             missing.append(job)
     if not missing:
         return
-    workers = min(workers or cpu_count(), len(missing))
-    finished = Parallel(n_jobs=workers, batch_size=1, return_as="generator_unordered")(
-        delayed(_run)(job, out, device) for job in missing
-    )
-    # Arms differ in cost, so the time left comes from the mean over all finished runs.
-    with tqdm(total=len(missing), unit="run", smoothing=0, disable=not progress) as bar:
-        for news in finished:
-            bar.set_postfix_str(news, refresh=False)
-            bar.update()
+    workers = min(workers or (cpu_count() if device == "cpu" else 1), len(missing))
+    tasks = [partial(_run, job, out, device) for job in missing]
+    run_all(tasks, workers=workers, progress=progress)
 
 
-def _run(job: Job, out: Path, device: str) -> str:
+def _run(job: Job, out: Path, device: str) -> None:
     start, threads = time.process_time(), torch.get_num_threads()
-
     unfinished = job.path(out).with_suffix(".unfinished")
+    arrived: list[float] = []
+    left: list[float] = []
 
     def watch(trainer: Trainer) -> None:
+        arrived.append(time.process_time())
         # Kept beside the checkpoint, since a resumed run cannot measure its earlier epochs.
         if job.arm.inspected and not trainer.diverged:
             with replacing(unfinished / f"{trainer.curves.epochs}.r2") as file:
                 file.write(json.dumps(normality(trainer)).encode())
+        left.append(time.process_time())
 
     def probe(trainer: Trainer) -> dict[str, Any]:
         probes: dict[str, Any] = {"score": score(trainer)}
@@ -152,7 +155,9 @@ def _run(job: Job, out: Path, device: str) -> str:
             probes["r2_by_epoch"] = [json.loads(file.read_bytes()) for file in files]
             probes |= inspect(trainer)
         spent = None if trainer.resumed_after else round(time.process_time() - start, 1)
-        return {**probes, "cpu_seconds": spent}
+        epochs = [end - begin for begin, end in zip(left, arrived[1:], strict=False)]
+        per_epoch = round(statistics.median(epochs), 3) if epochs and device == "cpu" else None
+        return {**probes, "cpu_seconds": spent, "cpu_seconds_per_epoch": per_epoch}
 
     if job.recipe.backend == "compiled":
         torch.compiler.reset()  # Earlier runs would use up its limit of recompilations.
@@ -171,4 +176,3 @@ def _run(job: Job, out: Path, device: str) -> str:
     assert record is not None  # Only the followers of a process group get none.
     write_record(record, job.path(out))
     shutil.rmtree(unfinished)
-    return f"{job.path(out).stem} {record.status}"

@@ -14,7 +14,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from normalnorm.training.sources import DataError, Source, Split, locate
+from normalnorm.training.recipe import check_choice
+from normalnorm.training.sources import (
+    HOME_URL,
+    SOURCES,
+    DataError,
+    MissingDataError,
+    Source,
+    Split,
+    download,
+    locate,
+)
 
 Records = NDArray[np.uint8]
 
@@ -36,6 +46,28 @@ def sort_by_content(records: Records) -> tuple[Records, str]:
     return records[order], hashlib.sha256(b"".join(digests[i] for i in order)).hexdigest()
 
 
+def fetch(name: str = "cifar10", url: str = HOME_URL) -> Path:
+    """Verify your copy of ``"cifar10"`` or ``"cifar100"``, or download one (170 MB).
+
+    Args:
+        name: The data set.
+        url: The web folder that holds its archive.
+
+    Returns:
+        Where the copy is: in ``NORMALNORM_DATA``, or else in your cache folder.
+
+    Raises:
+        DataError: If the copy is damaged or the download fails.
+    """
+    check_choice("the data set", name, SOURCES)
+    try:
+        copy = locate(SOURCES[name])
+    except MissingDataError:
+        copy = download(SOURCES[name], url)
+    read_cifar(SOURCES[name])
+    return copy
+
+
 def read_cifar(source: Source) -> tuple[Records, Records]:
     """Return the training and test records of the user's copy, verified and sorted by content.
 
@@ -54,8 +86,7 @@ def read_cifar(source: Source) -> tuple[Records, Records]:
         ) from error
     except ValueError as error:
         raise DataError(
-            f"{copy} is not a sound copy of {source.title}: {error}. Move it away and run "
-            f"`normalnorm data {source.name}`, or set NORMALNORM_DATA to another copy."
+            f"{copy} is not a sound copy of {source.title}: {error}. Move it away. {source.remedy}"
         ) from error
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import fields
 
@@ -10,9 +11,10 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from normalnorm.nn import NormalNorm
 from normalnorm.training.build import build_model, with_compiled_layers
 from normalnorm.training.data import Dataset, Examples, augment, load_dataset
-from normalnorm.training.recipe import Recipe
+from normalnorm.training.recipe import LAYER_OPTIONS, Recipe
 from normalnorm.training.records import Curves
 from normalnorm.training.seeds import derive_seed, seeded
 
@@ -58,7 +60,8 @@ class Trainer:
     Args:
         recipe: What to train.
         data: The recipe's data, if it is loaded already.
-        model: A model of your own, in place of the recipe's.
+        model: A model of your own, in place of the recipe's. It keeps its own layers, whatever
+            the recipe says of them.
         device: Where to compute.
 
     Attributes:
@@ -92,7 +95,10 @@ class Trainer:
                 f"{len(self.data.train)} training images, not {recipe.batch_size}"
             )
         self._steps = len(self.data.train) // recipe.batch_size
-        model = build_model(recipe, self.data) if model is None else model
+        if model is None:
+            model = build_model(recipe, self.data)
+        else:
+            _warn_of_unused_options(recipe, model)
         self.model = self._network = model.to(self.device, self.data.train.images.dtype)
         # Sending a batch to a GPU would make each step wait for the last to end.
         self._images = self.data.train.images.to(self.device)
@@ -173,6 +179,19 @@ class Trainer:
                 totals += sums.detach()
                 after_step()
         return _means(totals, used)
+
+
+def _warn_of_unused_options(recipe: Recipe, model: nn.Module) -> None:
+    default = Recipe()
+    unused = [name for name in LAYER_OPTIONS if getattr(recipe, name) != getattr(default, name)]
+    # The default norm is one of ours, so it is not what a plain model has either.
+    if unused or not any(isinstance(module, NormalNorm) for module in model.modules()):
+        warnings.warn(
+            f"The recipe's layer options ({', '.join(unused or ['norm'])}) do not apply to a model "
+            "of your own, which is trained as it is. To try the layer's arms on it, use "
+            "normalnorm.experiments.compare.",
+            stacklevel=3,
+        )
 
 
 def _loss_and_hits(logits: Tensor, labels: Tensor) -> Tensor:

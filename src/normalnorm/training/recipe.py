@@ -9,6 +9,9 @@ DATA_SETS = ("digits", "cifar10", "cifar100")
 MODELS = ("cnn", "cnn8", "resnet10", "resnet18", "wrn16", "wrn28", "vit")
 _POOLS = ("batch", "layer", "group", "instance", "decorrelated")
 NORMS = (*_POOLS, *(f"{pool}-normal" for pool in _POOLS))
+_LARGEST = 2**31 - 1
+#: The options that describe the normalization layer.
+LAYER_OPTIONS = ("norm", "noise_factor", "alpha", "newton_steps", "transform", "noise")
 
 #: Named recipes, as changes to the defaults. ``paper-exact`` is the paper's ResNet-18 on CIFAR-10.
 #: ``paper`` is the same but for its initial weights, which are torch's defaults.
@@ -102,6 +105,8 @@ class Recipe:
                 raise ValueError(
                     f"{option.name} must be finite and at least {limits['least']}, not {value}"
                 )
+            if isinstance(value, int) and option.name != "seed" and value > _LARGEST:
+                raise ValueError(f"{option.name} must be at most {_LARGEST:,}, not {value}")
         layer = (self.noise_factor, self.alpha, self.newton_steps)
         if not self.norm.endswith("-normal") and layer != (None, 1, 1):
             raise ValueError(
@@ -112,6 +117,8 @@ class Recipe:
             raise ValueError(f"only batch-normal has a transform or noise to swap, not {self.norm}")
         if self.transform == "log" and (self.alpha, self.newton_steps) != (1, 1):
             raise ValueError("transform 'log' fits nothing, so it has no alpha or newton_steps")
+        if self.transform == "extended" and self.newton_steps != 1:
+            raise ValueError("transform 'extended' takes one step, so it has no newton_steps")
         if self.mixed_precision and self.dtype != "float32":
             raise ValueError(f"mixed_precision keeps its weights in float32, not {self.dtype}")
 

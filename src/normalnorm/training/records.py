@@ -2,14 +2,15 @@
 
 import hashlib
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, TypeGuard
 
-from normalnorm.training.recipe import Recipe
+from normalnorm.training.recipe import Recipe, check_choice
 
 _FORMAT, _VERSION = "normalnorm-record", 1
 
@@ -76,11 +77,28 @@ def read_record(path: Path | str) -> Record:
     try:
         content = without_header(json.loads(Path(path).read_bytes()), _FORMAT, _VERSION)
         content.update(recipe=Recipe(**content["recipe"]), curves=Curves(**content["curves"]))
-        return Record(**content)
+        return _checked(Record(**content))
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(
             f"Cannot read the record {path}: {error}. Move it away to run its recipe again."
         ) from error
+
+
+def is_number(value: Any) -> TypeGuard[float]:
+    """Whether a value from a file is a finite number."""
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def _checked(record: Record) -> Record:
+    """Return a record that a run could have left."""
+    check_choice("its status", record.status, ("finished", "diverged"))
+    epochs = record.recipe.epochs if record.status == "finished" else record.curves.epochs
+    for name, curve in asdict(record.curves).items():
+        if len(curve) != epochs or not all(map(is_number, curve)):
+            raise ValueError(f"its {name} is not a number for each of {epochs} epochs")
+    if not is_number(record.seconds) or not isinstance(record.probes, dict):
+        raise ValueError("its seconds or its probes are of the wrong kind")
+    return record
 
 
 def without_header(content: object, form: str, version: int) -> dict[str, Any]:

@@ -48,6 +48,11 @@ def run(
         say = report if report and leads else lambda _: None
         if record_path.exists():
             record = read_record(record_path)
+            if record.recipe != recipe:
+                raise ValueError(
+                    f"{record_path} is the record of another recipe than its name stands for. "
+                    "Move it away to run this one."
+                )
             say(f"Already run: {record_path}")
             return record if leads else None
         trainer = Trainer(recipe, data, device=place)

@@ -58,6 +58,15 @@ class Source:
         """File name of the binary archive."""
         return f"{self.title.lower()}-binary.tar.gz"
 
+    @property
+    def remedy(self) -> str:
+        """How to get a copy, from a terminal or from a notebook."""
+        return (
+            f"Run `normalnorm data {self.name}` to download it, or paste this into a cell:\n"
+            f"    from normalnorm.training import fetch; fetch('{self.name}')\n"
+            "If you have a copy elsewhere, set NORMALNORM_DATA to where it is."
+        )
+
     def holds(self, name: str) -> bool:
         """Say whether a file of this name belongs to the release, in either layout."""
         return name.removesuffix(".bin") in self.train.stems + self.test.stems
@@ -122,8 +131,7 @@ def locate(source: Source) -> Path:
         return root
     raise MissingDataError(
         f"{source.title} is not in {root}, which has no {source.folders[0]}, {source.folders[1]} "
-        f"or {source.archive}. Run `normalnorm data {source.name}` to download it, "
-        "or set NORMALNORM_DATA to where your copy is."
+        f"or {source.archive}. {source.remedy}"
     )
 
 

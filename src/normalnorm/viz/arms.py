@@ -5,28 +5,23 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike
 
-from normalnorm.experiments.arms import Outcome, final_accuracy
-from normalnorm.experiments.statistics import Estimate, mean_interval, paired_difference
-from normalnorm.viz import style
+from normalnorm.experiments.arms import ARMS, Outcome, as_scores, final_accuracy
+from normalnorm.experiments.comparisons import Comparison
+from normalnorm.experiments.statistics import Estimate
 from normalnorm.viz.display import figure, number, table
+from normalnorm.viz.studies import colour, comparison_plot, seed_plot
 
 Runs = Mapping[str, Sequence[Outcome]]
 
-COLOURS = {
-    "BatchNorm": style.BEFORE,
-    "transform alone": style.TRANSFORM_ALONE,
-    "noise alone": style.NOISE,
-    "both": style.AFTER,
-}
+COLOURS = {arm: colour(arm) for arm in ARMS}
+
+__all__ = ["COLOURS", "accuracy_table", "gain_plot", "gains", "learning_curves", "seed_plot"]
 
 
 def gains(runs: Runs) -> dict[str, Estimate]:
     """Return each other arm's final accuracy less BatchNorm's, in points, paired by seed."""
-    baseline = final_accuracy(runs["BatchNorm"])
-    others = (name for name in runs if name != "BatchNorm")
-    return {name: paired_difference(final_accuracy(runs[name]), baseline) for name in others}
+    return {arm: comparison.estimate for arm, comparison in _against_batchnorm(runs).items()}
 
 
 def accuracy_table(runs: Runs) -> None:
@@ -47,8 +42,8 @@ def learning_curves(runs: Runs) -> Figure:
         accuracy = 100 * np.array([o.curves.held_out_accuracy for o in outcomes]).T
         epochs = np.arange(1, len(loss) + 1)
         for ax, values in (left, loss), (right, accuracy):
-            ax.plot(epochs, values, color=COLOURS[name], lw=0.6, alpha=0.45)
-            ax.plot(epochs, values.mean(1), color=COLOURS[name], label=name, zorder=3)
+            ax.plot(epochs, values, color=colour(name), lw=0.6, alpha=0.45)
+            ax.plot(epochs, values.mean(1), color=colour(name), label=name, zorder=3)
             ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     left.set(title="Training loss, nats", xlabel="epoch")
     right.set(title="Test accuracy, %", xlabel="epoch")
@@ -58,22 +53,10 @@ def learning_curves(runs: Runs) -> Figure:
 
 def gain_plot(runs: Runs) -> Figure:
     """Draw each other arm's gain over BatchNorm, seed by seed."""
-    baseline = final_accuracy(runs["BatchNorm"])
-    rows = {name: final_accuracy(runs[name]) - baseline for name in runs if name != "BatchNorm"}
-    return seed_plot(rows, [COLOURS[n] for n in rows], "test accuracy less BatchNorm's, points")
+    return comparison_plot(_against_batchnorm(runs), "test accuracy less BatchNorm's, points")
 
 
-def seed_plot(rows: Mapping[str, ArrayLike], colours: Sequence[str], xlabel: str) -> Figure:
-    """Draw each seed's difference as a dot, above the row's mean and its 95% interval."""
-    fig, ax = figure(height=1.3 + len(rows) / 2)
-    for row, (seeds, colour) in enumerate(zip(rows.values(), colours, strict=True)):
-        gain = mean_interval(seeds)
-        heights = row - np.linspace(0.14, 0.3, np.size(seeds))  # So that equal gains stay apart.
-        ax.plot(seeds, heights, "o", color=colour, ms=5, alpha=0.8)
-        ax.plot([gain.low, gain.high], [row + 0.08] * 2, color=colour, lw=3)
-        ax.plot(gain.mean, row + 0.08, "D", color=colour, ms=8)
-    ax.axvline(0, color=style.GAUSSIAN, ls="--", lw=1.2)
-    ax.set_yticks(range(len(rows)), list(rows))
-    ax.set(xlabel=xlabel, ylim=(len(rows) - 0.5, -0.6))
-    ax.grid(axis="y", visible=False)
-    return fig
+def _against_batchnorm(runs: Runs) -> dict[str, Comparison]:
+    scores = as_scores(runs)
+    scores.require_finished()
+    return {arm: comparison for (arm, _), comparison in scores.comparisons().items()}

@@ -1,0 +1,81 @@
+"""The study of a pretrained ResNet-18, made through ``compare`` as a reader would make it.
+
+``python -m normalnorm.experiments.fine_tuning FOLDER`` makes the missing runs, and needs timm.
+The plain network is first tuned at each of ``RATES`` on the validation split, with seed 0. The
+four arms then take the most accurate rate and the layer's default noise, and are scored on the
+whole test set after the last epoch.
+"""
+
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from normalnorm.experiments.arms import PAIRS, PARTS
+from normalnorm.experiments.comparisons import Run, Scores
+from normalnorm.experiments.kept import keep_run, kept_run, read_run
+from normalnorm.experiments.own_model import compare
+from normalnorm.training.data import Dataset, load_dataset
+from normalnorm.training.loop import evaluate
+from normalnorm.training.seeds import seeded
+
+MODEL = "resnet18.a1_in1k"
+IMAGES, SIDE, EPOCHS, BATCH = 2048, 64, 5, 64
+RATES = (0.0003, 0.001, 0.003)
+SEEDS = range(1, 5)
+
+
+def make_model() -> nn.Module:
+    """Return timm's ResNet-18, trained on ImageNet, with a new classifier and enlarged images."""
+    import timm
+
+    network = timm.create_model(MODEL, pretrained=True, num_classes=10)
+    return nn.Sequential(nn.Upsample(SIDE, mode="bilinear"), network)
+
+
+def train(data: Dataset, rate: float, model: nn.Module, seed: int) -> float:
+    """Train every weight with AdamW and a cosine decay, and return the accuracy in percent."""
+    optimizer = torch.optim.AdamW(model.parameters(), rate, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS * IMAGES // BATCH)
+    model.train()
+    for _ in range(EPOCHS):
+        for batch in torch.randperm(IMAGES).split(BATCH):
+            logits = model(data.train.images[batch])
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(logits, data.train.labels[batch]).backward()
+            optimizer.step()
+            schedule.step()
+    return 100 * evaluate(model, data.held_out)[1]
+
+
+def search(folder: Path) -> dict[float, float]:
+    """Read the plain network's validation accuracy at each rate."""
+    return {rate: read_run(folder, f"tune-{rate}", 0).score for rate in RATES}
+
+
+def results(folder: Path) -> Scores:
+    """Read the four arms' runs."""
+    return Scores((read_run(folder, arm, seed) for arm in PARTS for seed in SEEDS), PAIRS)
+
+
+def record(folder: Path) -> Scores:
+    """Make the runs that the folder lacks, on one thread."""
+    torch.set_num_threads(1)
+    folder.mkdir(parents=True, exist_ok=True)
+    for rate in RATES:
+        if not kept_run(folder, f"tune-{rate}", 0, {}):
+            data = load_dataset("cifar10", train_size=IMAGES, validation=True)
+            with seeded(0):
+                start = time.perf_counter()
+                score = train(data, rate, make_model(), 0)
+            keep_run(folder, {}, Run(f"tune-{rate}", 0, score, time.perf_counter() - start))
+    best = max(RATES, key=search(folder).__getitem__)
+    data = load_dataset("cifar10", train_size=IMAGES)
+    return compare(make_model, partial(train, data, best), SEEDS, folder=folder)
+
+
+if __name__ == "__main__":
+    print(record(Path(sys.argv[1])))

@@ -1,0 +1,250 @@
+"""The layer's arms on a model and a training loop that are not ours."""
+
+import hashlib
+import math
+import operator
+import random
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+import numpy as np
+import torch
+from torch import nn
+
+from normalnorm.experiments.arms import PAIRS, PARTS
+from normalnorm.experiments.comparisons import Run, Scores
+from normalnorm.experiments.kept import keep_run, kept_run
+from normalnorm.experiments.workers import run_all
+from normalnorm.nn import NormalNorm, convert
+from normalnorm.nn._stream import noise_apart
+
+#: What an arm does to the plain model: nothing, ``convert`` with these options, or this.
+Change = Mapping[str, Any] | Callable[[nn.Module], nn.Module] | None
+Train = Callable[[Any, int], SupportsFloat]
+
+
+def compare(
+    make_model: Callable[[], nn.Module],
+    train: Train,
+    seeds: Iterable[int] = range(5),
+    *,
+    arms: Mapping[str, Change] | None = None,
+    pairs: Sequence[tuple[str, str]] | None = None,
+    lower_is_better: bool = False,
+    folder: Path | str | None = None,
+    progress: bool = True,
+) -> Scores:
+    """Train your model plain, with the transform, with the noise and with both, and compare them.
+
+    Before each run, torch's, NumPy's and Python's global generators are seeded, and the layer's
+    noise is kept out of them. So within a seed every arm has the same initial weights, shuffling
+    and dropout. Afterwards the generators are as you left them.
+
+    Args:
+        make_model: Builds a new plain model.
+        train: Given a model and the seed, trains it and returns its score on validation data.
+        seeds: Two or more. Choose them before you look at any result.
+        arms: Each arm's name, with ``None`` for the plain model, options for
+            :func:`~normalnorm.nn.convert`, or a function from the plain model to the arm's.
+        pairs: The comparisons, as (arm, baseline). By default each arm is set against the first,
+            and with the default arms, ``"both"`` against ``"noise alone"`` too.
+        lower_is_better: Whether the score is a loss or an error.
+        folder: Where to keep each score. The same call then makes only the runs that are missing
+            or that raised an error. It cannot tell that ``train`` has changed: use a new folder.
+        progress: Show the runs made and the time left.
+
+    Returns:
+        The scores, times and comparisons. A run that raises an error or scores NaN is among their
+        ``failures``, and does not stop the others.
+
+    Raises:
+        ValueError: If an arm finds nothing to convert, if ``make_model`` does not give new and
+            equal weights for a seed, or if the folder holds the runs of another model or arm.
+
+    Example:
+        >>> x = torch.linspace(0, 3, 64).view(-1, 1).exp()
+        >>> def make_model():
+        ...     return nn.Sequential(nn.Linear(1, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+        >>> def train(model, seed):
+        ...     optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        ...     for _ in range(40):
+        ...         optimizer.zero_grad()
+        ...         (model(x) - x.log()).square().mean().backward()
+        ...         optimizer.step()
+        ...     return (model.eval()(x) - x.log()).square().mean().item()
+        >>> result = compare(make_model, train, range(3), lower_is_better=True, progress=False)
+        >>> result.comparisons()["transform alone", "plain"].verdict
+        'lower'
+    """
+    if arms is None:
+        arms, pairs = PARTS, pairs or PAIRS
+    seeds = _checked_seeds(seeds)
+    _check_arms(arms, pairs or ())
+    _check_model(make_model, arms, seeds[0])
+    place = None if folder is None else Path(folder).expanduser()
+    runs: dict[tuple[str, int], Run] = {}
+    tasks = []
+    for seed in seeds:  # Seed by seed, so that a comparison stopped early has whole pairs.
+        with _seeded(seed):
+            weights = _fingerprint(make_model()) if place else ""
+        for arm, change in arms.items():
+            identity = {"weights": weights, "change": _describe(change)}
+            if place and (run := kept_run(place, arm, seed, identity)):
+                runs[arm, seed] = run
+            else:
+                keep = partial(keep_run, place, identity) if place else lambda _: None
+                tasks.append(partial(_run, make_model, train, arm, change, seed, keep))
+    if place:
+        place.mkdir(parents=True, exist_ok=True)
+    if progress and runs:
+        print(f"Reusing {len(runs)} of {len(runs) + len(tasks)} runs from {place}.")
+    runs |= {(run.arm, run.seed): run for run in run_all(tasks, progress=progress)}
+    ordered = [runs[arm, seed] for arm in arms for seed in seeds]
+    return Scores(ordered, pairs, lower_is_better=lower_is_better)
+
+
+def _run(
+    make_model: Callable[[], nn.Module],
+    train: Train,
+    arm: str,
+    change: Change,
+    seed: int,
+    keep: Callable[[Run], object],
+) -> Run:
+    with _seeded(seed), noise_apart():
+        model = make_model()
+        with _seeded(seed), warnings.catch_warnings(action="ignore"):  # The check has warned.
+            model = _changed(model, change)
+        start = time.perf_counter()
+        try:
+            returned = train(model, seed)
+        except Exception as error:
+            failure = f"{type(error).__name__}: {error}"
+            warnings.warn(f"{arm}, seed {seed}, failed: {failure}", stacklevel=1)
+            return Run(arm, seed, math.nan, time.perf_counter() - start, failure)
+        score = _number(returned)  # Before the clock, since this waits for a GPU.
+        run = Run(arm, seed, score, time.perf_counter() - start)
+    if not math.isfinite(score):
+        run = run._replace(score=math.nan, failure=f"its score is {score}")
+    keep(run)
+    return run
+
+
+def _number(score: Any) -> float:
+    try:
+        return float(score.detach() if isinstance(score, torch.Tensor) else score)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"train must return one number, its score, not {score!r}") from error
+
+
+def _changed(model: nn.Module, change: Change) -> nn.Module:
+    if change is None:
+        return model
+    return change(model) if callable(change) else convert(model, **{"subclasses": True, **change})
+
+
+def _describe(change: Change) -> str:
+    if callable(change):
+        return getattr(change, "__name__", type(change).__name__)
+    return repr(change and sorted(change.items()))
+
+
+def _checked_seeds(seeds: Iterable[int]) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        raise TypeError(f"seeds must be the seeds themselves, such as range(5), not {seeds!r}")
+    listed = [operator.index(seed) for seed in seeds]
+    if len(set(listed)) != len(listed) or len(listed) < 2:
+        raise ValueError(f"An interval needs two seeds or more, all different, not {listed}.")
+    if not all(0 <= seed < 2**32 for seed in listed):
+        raise ValueError(f"Seeds must be from 0 to 2**32 - 1, not {listed}.")
+    return listed
+
+
+def _check_arms(arms: Mapping[str, Change], pairs: Iterable[tuple[str, str]]) -> None:
+    if not isinstance(arms, Mapping) or not all(isinstance(name, str) for name in arms):
+        raise TypeError(f"arms must map names to changes, as in {PARTS}, not {arms!r}")
+    if len(arms) < 2:
+        raise ValueError(f"A comparison needs two arms or more, not {list(arms)}.")
+    for pair in pairs:
+        if len({*pair}) != 2 or not {*pair} <= {*arms}:
+            raise ValueError(f"Each pair must name two of the arms {list(arms)}, not {pair!r}.")
+
+
+def _check_model(
+    make_model: Callable[[], nn.Module], arms: Mapping[str, Change], seed: int
+) -> None:
+    """Find, before any training, what would leave the arms unpaired or all alike."""
+
+    def made() -> nn.Module:
+        with _seeded(seed):
+            return make_model()
+
+    if isinstance(make_model, nn.Module) or not isinstance(first := made(), nn.Module):
+        raise TypeError("make_model must be a function that returns a new torch.nn.Module")
+    if _ours(first):
+        raise ValueError("make_model must give the plain model, and this one is converted already.")
+    for arm, change in arms.items():
+        model = made()
+        if _memory(model) & _memory(first):
+            raise ValueError(
+                "make_model gave the same weights twice, so each run would train on from the "
+                "last. Build a new model each time, or return copy.deepcopy(model)."
+            )
+        if _fingerprint(model) != _fingerprint(first):
+            raise ValueError(
+                "make_model gave different weights for one seed, so the arms would not be paired. "
+                "Draw them from torch's, NumPy's or Python's global generator."
+            )
+        with _seeded(seed):
+            model = _changed(model, change)
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"The arm {arm!r} must return the model, not {model!r}")
+        if isinstance(change, Mapping) and not _ours(model):
+            raise ValueError(
+                f"The arm {arm!r} has nothing to convert: {type(model).__name__} has no BatchNorm, "
+                "LayerNorm, GroupNorm or InstanceNorm that convert can replace."
+            )
+
+
+def _ours(model: nn.Module) -> bool:
+    return any(isinstance(module, NormalNorm) for module in model.modules())
+
+
+def _weights(model: nn.Module) -> list[torch.Tensor]:
+    tensors = (*model.parameters(), *model.buffers())
+    return [t.detach() for t in tensors if not nn.parameter.is_lazy(t) and t.numel()]
+
+
+def _memory(model: nn.Module) -> set[int]:
+    """Where the weights that training would change are. A frozen part may be shared."""
+    trained = (p for p in model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p))
+    return {p.data_ptr() for p in trained if p.numel()}
+
+
+def _fingerprint(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for tensor in _weights(model):
+        digest.update(tensor.to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed every global generator that a training loop may draw from, and restore it after."""
+    pythons, numpys = random.getstate(), np.random.get_state()  # noqa: NPY002
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    devices = range(torch.accelerator.device_count() if accelerator else 0)
+    try:
+        with torch.random.fork_rng(devices, device_type=accelerator.type if accelerator else "cpu"):
+            random.seed(seed)
+            np.random.seed(seed)  # noqa: NPY002
+            torch.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)  # noqa: NPY002

@@ -1,0 +1,95 @@
+"""Comparisons in words and in plain tables."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from normalnorm.experiments.statistics import Estimate
+
+if TYPE_CHECKING:
+    from normalnorm.experiments.comparisons import Comparison, Scores
+
+Table = list[list[str]]
+
+
+def account(scores: "Scores") -> str:
+    """Give the arms, the comparisons and the verdict, as plain text."""
+    return "\n\n".join([*map(_aligned, tables(scores)), verdict(scores)]).strip()
+
+
+def tables(scores: "Scores") -> list[Table]:
+    """Return a table of the arms and one of any comparisons, each with its header."""
+    digits, first = _digits(scores), scores.seconds(scores.arms[0])
+    arms = [["Arm", "Seeds", "Mean score", "Time a run"]]
+    for arm in scores.arms:
+        finished = [score for score in scores.scores(arm) if math.isfinite(score)]
+        mean = f"{np.mean(finished):z.{digits}f}" if finished else ""
+        arms.append([arm, str(len(finished)), mean, _time(scores.seconds(arm), first)])
+    pairs = [["Comparison", "Difference (95%)", "Holm's p", "Verdict"]]
+    for c in scores.comparisons().values():
+        shown = (
+            [_interval(c.estimate, digits), f"{c.p:.2g}"] if len(c.differences) > 1 else [""] * 2
+        )
+        pairs.append([f"{c.arm} less {c.baseline}", *shown, _judgement(c, scores)])
+    return [arms, pairs] if scores.pairs else [arms]
+
+
+def verdict(scores: "Scores") -> str:
+    """Give a sentence for each comparison, after any reason to doubt them."""
+    digits = _digits(scores)
+    sentences = _doubts(scores)
+    for c in scores.comparisons().values():
+        mean, low, high = c.estimate
+        if len(c.differences) < 2:
+            finding = "has too few finished runs to be judged"
+        elif c.estimate.excludes_zero:
+            size = Estimate(abs(mean), *sorted((abs(low), abs(high))))
+            finding = f"is {_judgement(c, scores)}, by {_interval(size, digits).lstrip('+')}"
+        else:
+            finding = f"makes no detectable difference: {_interval(c.estimate, digits)}"
+        sentences.append(f"Against {c.baseline}, {c.arm} {finding}.")
+    return "\n".join(sentences)
+
+
+def _doubts(scores: "Scores") -> list[str]:
+    doubts = [f"{run.arm}, seed {run.seed}, failed: {run.failure}" for run in scores.failures]
+    if doubts:
+        doubts.append("Failed runs are left out, which flatters an arm that fails when it is bad.")
+    by_arm = [scores.scores(arm) for arm in scores.arms]
+    if len(by_arm) > 1 and all(np.array_equal(each, by_arm[0]) for each in by_arm):
+        doubts.append(
+            "Every arm has the same scores. Was the model that was given the one trained?"
+        )
+    elif all(len(each) > 1 and np.ptp(each) == 0 for each in by_arm):
+        doubts.append("The seed changed no score, so the intervals say nothing. Is it being used?")
+    return doubts
+
+
+def _judgement(comparison: "Comparison", scores: "Scores") -> str:
+    higher, lower = ("worse", "better") if scores.lower_is_better else ("better", "worse")
+    return comparison.verdict.replace("higher", higher).replace("lower", lower)
+
+
+def _time(seconds: float, first: float) -> str:
+    if math.isnan(seconds):
+        return ""
+    text = f"{seconds:.3g} s" if seconds < 100 else f"{seconds / 60:.1f} min"
+    return f"{text} (×{seconds / first:.2f})" if first > 0 else text
+
+
+def _interval(estimate: Estimate, digits: int) -> str:
+    return f"{estimate.mean:+.{digits}f} ({estimate.low:.{digits}f} to {estimate.high:.{digits}f})"
+
+
+def _digits(scores: "Scores") -> int:
+    """Return enough decimals to give the narrowest margin two figures, whatever the units."""
+    margins = [c.estimate.high - c.estimate.mean for c in scores.comparisons().values()]
+    least = min((margin for margin in margins if margin > 1e-12), default=0.01)
+    return max(0, 1 - math.floor(math.log10(least)))
+
+
+def _aligned(table: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)

@@ -1,0 +1,233 @@
+import json
+import math
+import random
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
+
+from normalnorm.experiments import compare
+from normalnorm.nn import NormalNorm, convert
+
+X = torch.linspace(0, 3, 96).view(32, 3).exp()
+FOUR = ["plain", "transform alone", "noise alone", "both"]
+NOISY = {"plain": None, "noisy": {"alpha": 0}}
+each_backend = pytest.mark.parametrize("backend", ["auto", "reference"])
+
+
+def make_model():
+    return nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 1))
+
+
+def arm_of(model):
+    layer = model[1]
+    if not isinstance(layer, NormalNorm):
+        return "plain"
+    return FOUR[(layer.alpha > 0) + 2 * (layer.noise_factor > 0)]
+
+
+def quietly(*arguments, **options):
+    return compare(*arguments, progress=False, **options)
+
+
+SCORES = {
+    "plain": [50, 60, 70, 80],
+    "transform alone": [51, 59, 70.5, 80],
+    "noise alone": [55, 65.1, 74.9, 85.3],
+    "both": [48.7, 59, 69.4, 79.9],
+}
+
+
+def look_up(model, seed):
+    return SCORES[arm_of(model)][seed]
+
+
+def test_the_statistics_are_scipys_with_holms_correction():
+    result = quietly(make_model, look_up, range(4))
+    assert {arm: list(result.scores(arm)) for arm in result.arms} == SCORES
+    found = result.comparisons()
+    assert list(found) == [*((arm, "plain") for arm in FOUR[1:]), ("both", "noise alone")]
+    tests = {pair: stats.ttest_rel(SCORES[pair[0]], SCORES[pair[1]]) for pair in found}
+    for rank, pair in enumerate(sorted(tests, key=lambda pair: tests[pair].pvalue)):
+        assert found[pair].estimate[1:] == pytest.approx(tuple(tests[pair].confidence_interval()))
+        assert found[pair].p == pytest.approx((4 - rank) * tests[pair].pvalue)
+
+
+@pytest.mark.parametrize(("lower", "word"), [(False, "better"), (True, "worse")])
+def test_the_verdict_knows_which_way_is_better(lower, word):
+    result = quietly(make_model, look_up, range(4), lower_is_better=lower)
+    assert f"Against plain, noise alone is {word}, by 5.07 (4.80 to 5.35)." in result.verdict
+    assert "transform alone makes no detectable difference" in result.verdict
+    assert result.verdict in str(result)
+    assert "data:image/png" in result._repr_mimebundle_()["text/markdown"]
+    (ax,) = result.plot().axes
+    assert list(ax.lines[3].get_xdata()) == pytest.approx([5, 5.1, 4.9, 5.3])
+
+
+@each_backend
+def test_arms_share_their_weights_shuffling_and_dropout_but_seeds_do_not(backend):
+    seen = {}
+
+    def train(model, seed):
+        drawn = seen[arm_of(model), seed] = [model[0].weight.tolist()]
+        model[2].register_forward_hook(lambda _, __, y: drawn.append((y == 0).tolist()))
+        for _ in range(2):
+            for rows in DataLoader(range(32), 8, shuffle=True):
+                model(X[rows]).sum().backward()
+                drawn += [rows.tolist(), random.random(), np.random.rand()]  # noqa: NPY002
+        return model(X).mean()
+
+    quietly(make_model, train, [1, 2], arms={"plain": None, "both": {"backend": backend}})
+    assert seen["plain", 1] == seen["both", 1] != seen["both", 2] == seen["plain", 2]
+
+
+@each_backend
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_meets_the_same_noise_again(backend, reentrant):
+    def gradient(call):
+        def train(model, seed):
+            # The same input twice, through the same layer, before any backward pass.
+            first, second = (call(model, X.clone().requires_grad_()) for _ in range(2))
+            (first * second).sum().backward()
+            return sum(p.grad.square().sum() for p in model.parameters())
+
+        arms = {"plain": None, "both": {"backend": backend}}
+        return quietly(make_model, train, range(2), arms=arms).scores("both")
+
+    recomputed = gradient(lambda model, x: checkpoint(model, x, use_reentrant=reentrant))
+    np.testing.assert_allclose(recomputed, gradient(lambda model, x: model(x)), rtol=1e-5)
+
+
+@each_backend
+def test_the_noise_is_fresh_at_each_call_and_repeats_with_the_seed(backend):
+    draws = []
+
+    def train(model, seed):
+        if isinstance(model, NormalNorm):
+            draws.append(torch.stack([model(torch.eye(2).repeat(500, 1)) for _ in range(2)]))
+        return seed
+
+    for _ in range(2):
+        arms = {"plain": None, "noisy": {"alpha": 0, "backend": backend}}
+        quietly(lambda: nn.BatchNorm1d(2), train, range(2), arms=arms)
+    assert torch.equal(draws[0], draws[2])
+    noise = (torch.cat(draws[:2]).detach() - (2 * torch.eye(2).repeat(500, 1) - 1)).flatten(1)
+    np.testing.assert_allclose(noise.cov() / 0.4**2, np.eye(4), atol=0.1)
+
+
+def test_afterwards_the_generators_are_as_they_were_and_the_noise_is_theirs_again():
+    models = []
+    before = torch.get_rng_state(), random.getstate()
+    quietly(make_model, lambda model, seed: models.append(model) or model(X).sum(), range(2))
+    assert torch.equal(torch.get_rng_state(), before[0]) and random.getstate() == before[1]
+    with torch.random.fork_rng():
+        undisturbed = torch.rand(3)
+    models[-1][:2](X)
+    assert not torch.equal(torch.rand(3), undisturbed)
+
+
+def test_a_failed_run_is_reported_and_the_rest_go_on(tmp_path):
+    def train(model, seed):
+        if (arm_of(model), seed) == ("both", 1):
+            raise MemoryError("too big")
+        return math.nan if arm_of(model) == "noise alone" and seed else look_up(model, seed)
+
+    with pytest.warns(UserWarning, match="both, seed 1, failed: MemoryError: too big"):
+        result = quietly(make_model, train, range(4), folder=tmp_path)
+    assert len(result.failures) == 4
+    assert result.comparisons()["both", "plain"].differences == pytest.approx([-1.3, -0.6, -0.1])
+    assert result.comparisons()["noise alone", "plain"].verdict == "too few runs"
+    assert "noise alone, seed 3, failed: its score is nan" in str(result)
+    assert len(result.plot().axes[0].get_yticks()) == 2
+
+    again = quietly(make_model, look_up, range(4), folder=tmp_path)
+    assert list(again.scores("both")) == SCORES["both"]  # An error is tried again, and NaN is not.
+    assert [run.arm for run in again.failures] == ["noise alone"] * 3
+
+
+def test_it_resumes_from_a_folder(tmp_path, capsys):
+    made = []
+
+    def train(model, seed):
+        made.append(seed)
+        if len(made) == 4:
+            raise KeyboardInterrupt
+        return model(X).mean()
+
+    arms = {"plain": None, "α=0 / ξ?": {"alpha": 0}}
+    with pytest.raises(KeyboardInterrupt):
+        quietly(make_model, train, range(3), arms=arms, folder=tmp_path / "new")
+    resumed = compare(make_model, train, range(3), arms=arms, folder=tmp_path / "new")
+    assert made == [0, 0, 1, 1, 1, 2, 2]
+    printed = capsys.readouterr()
+    assert "Reusing 3 of 6" in printed.out and "3/3" in printed.err
+    straight = quietly(make_model, train, range(3), arms=arms)
+    assert [run[:3] for run in resumed.runs] == [run[:3] for run in straight.runs]
+
+
+def test_a_folder_of_other_runs_is_refused(tmp_path):
+    quietly(make_model, look_up, range(2), arms=NOISY, folder=tmp_path)
+    with pytest.raises(ValueError, match=r"plain-seed0.json.*weights"):
+        quietly(lambda: make_model()[:2], look_up, range(2), arms=NOISY, folder=tmp_path)
+    with pytest.raises(ValueError, match=r"noisy-seed0.json.*change"):
+        quietly(make_model, look_up, range(2), arms={**NOISY, "noisy": {}}, folder=tmp_path)
+    path = tmp_path / "noisy-seed1.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"score": None}))
+    with pytest.raises(ValueError, match=path.name):
+        quietly(make_model, look_up, range(2), arms=NOISY, folder=tmp_path)
+
+
+def test_an_arm_may_be_any_function_of_the_plain_model():
+    arms = {"plain": None, "longer": lambda model: model.append(nn.Linear(1, 1))}
+    result = quietly(make_model, lambda model, seed: len(model) * (1 + seed), range(2), arms=arms)
+    assert list(result.comparisons()["longer", "plain"].differences) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("train", "doubt"),
+    [(lambda model, seed: seed, "same scores"), (lambda m, _: look_up(m, 0), "seed changed no")],
+)
+def test_a_loop_that_ignores_its_model_or_its_seed_is_doubted(train, doubt):
+    assert doubt in quietly(make_model, train, range(3)).verdict
+
+
+SHARED = make_model()
+
+
+def unseeded():
+    model = deepcopy(SHARED)
+    model[0].bias.data += np.random.default_rng().random()
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:convert")
+@pytest.mark.parametrize(
+    ("make", "options", "cause"),
+    [
+        (lambda: nn.Linear(3, 1), {}, "nothing to convert"),
+        (lambda: nn.RMSNorm(3), {}, "nothing to convert"),
+        (lambda: convert(make_model()), {}, "already"),
+        (lambda: SHARED, {}, "same weights twice"),
+        (unseeded, {}, "different weights"),
+        (SHARED, {}, "must be a function"),
+        (make_model, {"seeds": 5}, r"range\(5\)"),
+        (make_model, {"seeds": [1, 1]}, "all different"),
+        (make_model, {"seeds": [1]}, "two seeds"),
+        (make_model, {"arms": {"plain": None, "wild": {"alpha": -1}}}, "alpha"),
+        (make_model, {"arms": {"plain": None, "lost": lambda model: None}}, "return the model"),
+        (make_model, {"pairs": [("both", "BatchNorm")]}, "BatchNorm"),
+    ],
+)
+def test_what_would_spoil_the_comparison_is_refused_before_any_training(make, options, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        quietly(make, lambda *_: pytest.fail("trained"), **options)
+
+
+def test_a_loop_that_returns_no_score_stops_at_once():
+    with pytest.raises(TypeError, match="one number"):
+        quietly(make_model, lambda model, seed: None)
