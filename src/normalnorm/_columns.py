@@ -1,6 +1,14 @@
-"""Turn array-likes into checked float64 columns, and work through them a block at a time."""
+"""The one way in for data: array-likes become checked float64 columns, with nothing lost unsaid.
 
+:func:`as_float` is the only conversion, and the other readers add checks to it. A masked entry,
+``None`` and ``pandas.NA`` all become NaN, so each function has one kind of gap to deal with.
+"""
+
+import datetime
+import sys
 from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,14 +17,133 @@ Array = NDArray[np.float64]
 
 # Values in a block: enough to hide NumPy's cost per call, few enough to stay in cache.
 _BLOCK = 2**15
+# Above this, float64 skips whole numbers.
+_EXACT = 2.0**53
+# What NumPy would cast to a float by dropping a part or a unit, and what to do about it.
+_REFUSED = {
+    (complex, np.complexfloating): "Complex data not supported: pass each part as a column",
+    (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64): (
+        "Give dates and durations in a unit, as in (t - t.min()) / np.timedelta64(1, 'D')"
+    ),
+    (np.void,): "Pass the fields as columns",
+}
+
+
+class NotNumbersError(TypeError, ValueError):
+    """Data are not real numbers. NumPy and scikit-learn raise either of the two bases for that."""
+
+
+def _is_frame(values: Any) -> bool:
+    return hasattr(values, "columns") and hasattr(values, "dtypes")
+
+
+def frame_columns(values: Any) -> list[Any] | None:
+    """Return the columns of a pandas or Polars data frame, and ``None`` for anything else."""
+    if not _is_frame(values):
+        return None
+    return [getattr(values, "iloc", values)[:, j] for j in range(values.shape[1])]
+
+
+def column_labels(values: Any, d: int, of: str = "") -> list[str]:
+    """Return what messages call each of ``d`` columns: its name if it has one, else its index."""
+    names = values.columns if _is_frame(values) else range(d)
+    return [f"column {name!r}{of and ' of '}{of}" for name in names]
+
+
+def _label(values: Any, name: str, column: Sequence[int] = ()) -> str:
+    """Say which column of an argument is meant, given its index along the other axes."""
+    if len(column) == 1:
+        return column_labels(values, column[0] + 1, name)[column[0]]
+    key = tuple(column) or getattr(values, "name", None)
+    return name if key in (None, "") else f"column {key!r} of {name}"
+
+
+def _unmask(values: Any, name: str) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Return the entries in their own dtype, and which are marked as missing (or just False)."""
+    if hasattr(values, "toarray"):
+        raise NotNumbersError(f"{name} is sparse: pass {name}.toarray()")
+    masked_rows = isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
+    array = np.ma.asarray(values) if masked_rows else np.asanyarray(values)
+    missing = np.ma.getmask(array) if array.dtype.names is None else np.ma.nomask
+    array = np.asarray(array)
+    if array.dtype == object:
+        # Only a program that has imported pandas can hold its markers.
+        pandas = sys.modules.get("pandas")
+        missing = missing | (pandas.isna(array) if pandas else np.equal(array, np.array(None)))
+    return array, np.asarray(missing)
+
+
+def _cast(array: NDArray[Any], missing: NDArray[np.bool_], label: str) -> Array:
+    """Convert the entries that are not missing, or say what would be lost."""
+    present = array[~missing] if missing.any() else array
+    for kind in set(map(type, present.flat)) if array.dtype == object else [array.dtype.type]:
+        for refused, advice in _REFUSED.items():
+            if issubclass(kind, refused):
+                message = f"{label} must hold real numbers, not {kind.__name__}. {advice}."
+                raise NotNumbersError(message)
+    try:
+        with np.errstate(over="raise"):
+            numbers = present.astype(np.float64, copy=False)
+    except (OverflowError, FloatingPointError):
+        raise ValueError(f"{label} holds a number too large for float64: rescale it") from None
+    except (TypeError, ValueError) as error:
+        cause = str(error).replace("np.str_", "")
+        raise NotNumbersError(
+            f"{label} must hold real numbers: {cause}. Encode categories, and mark gaps with NaN."
+        ) from None
+    if not missing.any():
+        return numbers
+    result = np.full(array.shape, np.nan)
+    result[~missing] = numbers
+    return result
+
+
+def _check_rounding(values: Any, result: Array, name: str) -> None:
+    """Refuse a column in which float64 has made different numbers equal."""
+    if np.ma.isMaskedArray(values):
+        values = values.data
+    exact = np.asarray(values.to_list() if hasattr(values, "to_list") else values, dtype=object)
+    exact, rounded = (np.atleast_1d(a).reshape(len(np.atleast_1d(a)), -1) for a in (exact, result))
+    for j, column in enumerate(rounded.T):
+        known = np.isfinite(column)
+        numbers = {Decimal(v) if isinstance(v, str) else v for v in exact[known, j]}
+        if len(numbers) > len(np.unique(column[known])):
+            raise ValueError(
+                f"{_label(values, name, [j] if result.ndim == 2 else [])} holds numbers with too "
+                "many digits for float64 to tell them apart. Subtract an offset, such as the "
+                "smallest; or, if the rounding does no harm, convert them with astype(float)."
+            )
+
+
+def _convert(values: Any, name: str) -> Array:
+    """Do the work of :func:`as_float` for anything but a data frame."""
+    array, missing = _unmask(values, name)
+    try:
+        result = _cast(array, missing, _label(values, name))
+    except ValueError:
+        if array.ndim == 2 and array.dtype.kind in "OSUT":  # Then one column is to blame.
+            for j, gaps in enumerate(np.broadcast_to(missing, array.shape).T):
+                _cast(array[:, j], gaps, _label(values, name, [j]))
+        raise
+    # A list or a pandas column can hold whole numbers that NumPy has already made floats.
+    floats = array.dtype.kind == "f" and isinstance(getattr(values, "dtype", None), np.dtype)
+    if array.dtype.itemsize > 8 if floats else (np.abs(result) >= _EXACT).any():
+        _check_rounding(values, result, name)
+    return result
 
 
 def as_float(values: ArrayLike, name: str) -> Array:
-    """Convert real numbers of any dtype to float64. Masked entries become NaN."""
-    array = np.asanyarray(values)
-    if array.dtype.kind not in "biufO":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    return np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
+    """Convert real numbers of any dtype, or text that spells them, to float64. Gaps become NaN.
+
+    Raises:
+        ValueError: For complex numbers, dates, other text, a sparse matrix, and numbers that
+            float64 cannot hold or tell apart. The message names the column.
+    """
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        return values
+    if columns := frame_columns(values):
+        return np.column_stack([_convert(column, name) for column in columns])
+    return _convert(values, name)
 
 
 def as_finite(values: ArrayLike, name: str) -> Array:
@@ -25,6 +152,20 @@ def as_finite(values: ArrayLike, name: str) -> Array:
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, but holds {array[~np.isfinite(array)][0]}")
     return array
+
+
+def check_finite(columns: Array, values: Any, name: str, *, allow_nan: bool = False) -> None:
+    """Refuse infinity, and NaN unless it is allowed. ``columns`` has the samples on its last axis.
+
+    ``values`` is the argument that the columns were read from, which may know their names.
+    """
+    bad = np.isinf(columns) if allow_nan else ~np.isfinite(columns)
+    if bad.any():
+        *column, row = np.argwhere(bad)[0].tolist()
+        gap = np.isnan(columns[(*column, row)])
+        fault, kind = ("NaN", " (a missing or masked value)") if gap else ("infinity", "")
+        where = _label(values, name, column)
+        raise ValueError(f"{where} holds {fault} at index {row}{kind}: drop or replace it")
 
 
 def as_columns(values: ArrayLike, name: str, axis: int, *, allow_nan: bool = False) -> Array:
@@ -37,19 +178,20 @@ def as_columns(values: ArrayLike, name: str, axis: int, *, allow_nan: bool = Fal
         raise ValueError(f"{name} is empty along axis {axis}")
     if np.isfinite(array).all():
         return array
-
-    def label(column: Sequence[int]) -> str:
-        if not column:
-            return name
-        return f"column {column[0] if len(column) == 1 else tuple(column)} of {name}"
-
-    missing = np.isnan(array)
-    for column in np.argwhere(missing.all(axis=-1)).tolist():
-        raise ValueError(f"{label(column)} is all NaN")
-    for *column, row in np.argwhere(np.isinf(array) if allow_nan else ~np.isfinite(array)).tolist():
-        fault = "NaN" if missing[(*column, row)] else "infinity"
-        raise ValueError(f"{label(column)} holds {fault} at index {row}: drop or replace it")
+    named = values if axis % array.ndim == 0 else None
+    for column in np.argwhere(np.isnan(array).all(axis=-1)).tolist():
+        raise ValueError(f"{_label(named, name, column)} is all NaN")
+    check_finite(array, named, name, allow_nan=allow_nan)
     return array
+
+
+def as_table(values: ArrayLike, name: str) -> Array:
+    """Return a sample of shape ``(n,)`` or ``(n, d)`` as a finite table, one row an observation."""
+    table = as_float(values, name)
+    if table.ndim not in (1, 2) or table.shape[1:] == (0,):
+        raise ValueError(f"{name} must have shape (n,) or (n, d) with d ≥ 1, got {table.shape}.")
+    check_finite(table.T, values, name)
+    return table[:, None] if table.ndim == 1 else table
 
 
 def blockwise(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from normalnorm._columns import Array
+from normalnorm._columns import Array, as_columns
 
 __all__ = ["qq_points", "qq_r2"]
 
@@ -25,23 +25,21 @@ def qq_points(x: ArrayLike, *, axis: int = 0) -> tuple[Array, Array]:
         The standard normal quantiles, of shape ``(n,)``, and ``x`` sorted along ``axis``.
 
     Raises:
-        ValueError: If there are fewer than three observations, or one is NaN or infinite.
+        ValueError: If there are fewer than three observations, or one is missing or infinite.
 
     Example:
         >>> quantiles, ordered = qq_points([5, 1, 2])
         >>> quantiles.round(3), ordered
         (array([-0.819,  0.   ,  0.819]), array([1., 2., 5.]))
     """
-    ordered = np.sort(np.asarray(x, dtype=np.float64), axis=axis)
-    n = ordered.shape[axis]
+    ordered = np.sort(as_columns(x, "x", axis))
+    n = ordered.shape[-1]
     if n < 3:
         raise ValueError(f"A Q–Q plot needs at least 3 observations along axis {axis}, got {n}.")
-    if not np.isfinite(ordered).all():
-        raise ValueError("x contains NaN or infinity, which has no place on a Q–Q plot.")
     positions = (np.arange(1, n + 1) - 0.3175) / (n + 0.365)
     positions[-1] = 0.5 ** (1 / n)
     positions[0] = 1 - positions[-1]
-    return ndtri(positions), ordered
+    return ndtri(positions), np.moveaxis(ordered, -1, axis)
 
 
 def qq_r2(x: ArrayLike, *, axis: int = 0) -> Array:
@@ -59,7 +57,7 @@ def qq_r2(x: ArrayLike, *, axis: int = 0) -> Array:
         has no shape to judge: it gives NaN, with a warning.
 
     Raises:
-        ValueError: If there are fewer than three observations, or one is NaN or infinite.
+        ValueError: If there are fewer than three observations, or one is missing or infinite.
 
     Example:
         >>> z = np.random.default_rng(0).normal(size=1000)
@@ -67,7 +65,7 @@ def qq_r2(x: ArrayLike, *, axis: int = 0) -> Array:
         array([1.  , 0.64])
     """
     quantiles, ordered = qq_points(x, axis=axis)
-    ordered = np.moveaxis(ordered, axis, -1)
+    ordered = np.moveaxis(ordered, axis, -1) / 2  # Halved, so that the spread cannot overflow.
     spread = ordered[..., -1:] - ordered[..., :1]
     if constant := np.count_nonzero(spread == 0):
         warnings.warn(

@@ -196,8 +196,8 @@ class TestAwkwardTables:
             (lambda f: f.age, "duplicates, or is a function of, column 'age',"),
             (lambda f: np.exp(-f.dose), "duplicates, or is a function of, column 'dose',"),
             (lambda f: f.age - 3 * f.dose + 1, "duplicates.* column 'age' and column 'dose'"),
-            (lambda f: f.mass.mask(f.index == 107), "contains NaN, first in row 7"),
-            (lambda f: f.mass.mask(f.index == 107, np.inf), "contains infinity, first in row 7"),
+            (lambda f: f.mass.mask(f.index == 107), "of X holds NaN at index 7"),
+            (lambda f: f.mass.mask(f.index == 107, np.inf), "of X holds infinity at index 7"),
         ],
     )
     def test_a_bad_column_is_named_with_its_cause(self, quick, frame, mass, cause):
@@ -214,7 +214,7 @@ class TestAwkwardTables:
     def test_bad_input_to_a_fitted_flow(self, quick, frame):
         quick.fit(frame.to_numpy())
         for method in (quick.transform, quick.score_samples, quick.inverse_transform):
-            with pytest.raises(ValueError, match="column 1 contains NaN"):
+            with pytest.raises(ValueError, match="column 1 of X holds NaN at index 0"):
                 method([[0, np.nan, 0]])
             with pytest.raises(ValueError, match="2 features"):
                 method([[0, 0]])

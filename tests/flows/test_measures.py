@@ -123,9 +123,9 @@ def test_bad_input_is_named(frame, measure):
     with pytest.raises(ValueError, match="too few rows"):
         measure(frame[:10])
     frame.loc[3, "dose"] = np.inf
-    with pytest.raises(ValueError, match=r"column 'dose'.* contains infinity"):
+    with pytest.raises(ValueError, match=r"column 'dose' of . holds infinity at index 3"):
         measure(frame)
-    with pytest.raises(ValueError, match=r"NaN.*column 1"):
+    with pytest.raises(ValueError, match=r"column 1 of . holds NaN at index 3"):
         measure(frame.replace(np.inf, np.nan).to_numpy())
 
 

@@ -89,10 +89,10 @@ def test_a_missing_value_is_skipped_and_kept(solver):
 
 
 @pytest.mark.parametrize(
-    ("value", "cause"), [(np.nan, "is all NaN"), (np.inf, "contains infinity")]
+    ("value", "cause"), [(np.nan, "is all NaN"), (np.inf, "holds infinity at index 0")]
 )
 def test_an_unusable_column_is_named(value, cause):
-    with pytest.raises(ValueError, match=f"column 'dose' {cause}"):
+    with pytest.raises(ValueError, match=f"column 'dose' of X {cause}"):
         PowerGaussianizer().fit(pd.DataFrame({"age": SMALL[:, 0], "dose": value}))
 
 

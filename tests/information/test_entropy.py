@@ -104,7 +104,7 @@ def test_many_dimensions_are_reported(method):
 @every_method
 @pytest.mark.parametrize(
     ("x", "message"),
-    [([1, 2, np.nan, 4, 5], "NaN, first at row 2"), ([], "Too few rows"), (1.0, "shape")],
+    [([1, 2, np.nan, 4, 5], "x holds NaN at index 2"), ([], "Too few rows"), (1.0, "shape")],
 )
 def test_bad_samples_are_refused(method, x, message):
     with pytest.raises(ValueError, match=message):

@@ -164,8 +164,8 @@ def test_many_dimensions_are_reported(method):
 @pytest.mark.parametrize(
     ("x", "y", "message"),
     [
-        (X, np.r_[Y[1:], np.nan], "y contains NaN, first at row 2999"),
-        (np.c_[X, np.r_[np.inf, X[1:]]], Y, "x contains infinity, first at row 0, column 1"),
+        (X, np.r_[Y[1:], np.nan], "y holds NaN at index 2999"),
+        (np.c_[X, np.r_[np.inf, X[1:]]], Y, "column 1 of x holds infinity at index 0"),
         (X, Y[1:], "same number of rows, got 3000 and 2999"),
         (X[:2], Y[:2], "Too few rows"),
         (X[None], Y[None], "Rows are observations"),

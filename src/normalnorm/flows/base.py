@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_scalar
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from normalnorm._columns import Array
+from normalnorm._columns import Array, column_labels
 from normalnorm.flows import columns
 from normalnorm.flows.layers import Layer, log_normal, mean_score, stages, through
 from normalnorm.information import EstimateWarning
@@ -54,11 +54,11 @@ class Flow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
         """
         self._check_parameters()
         self._check_share("validation_fraction", "neither")
-        x = columns.merge_near_ties(self._read(X, reset=True))
+        x = columns.merge_near_ties(columns.read(self, X, reset=True))
         n, d = x.shape
         needed = int(np.ceil((d + 2) / (1 - self.validation_fraction)))
         columns.check_rows(n, d, max(needed, _FEWEST_ROWS))
-        labels = columns.fitted_labels(self)
+        labels = column_labels(X, d)
         if cause := columns.why_no_density(x, labels):
             raise ValueError(f"{cause}, so the rows have no density: drop it")
         if ties := columns.heavy_ties(x, labels):
@@ -77,8 +77,7 @@ class Flow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Map rows from the Gaussian side back to the data's, in closed form."""
         check_is_fitted(self)
-        z = columns.read_output(X, self.n_features_in_, dtype=np.float64)
-        columns.check_finite(z, columns.column_labels(getattr(X, "columns", None), z.shape[1]))
+        z = columns.read(self, X, reset=None)
         for layer in reversed(self.layers_):
             z = layer.inverse(z.T).T
         return z
@@ -129,14 +128,9 @@ class Flow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
         if np.isnan(value):
             raise ValueError(f"{name} is NaN")
 
-    def _read(self, X: ArrayLike, *, reset: bool) -> Array:
-        x = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
-        columns.check_finite(x, columns.fitted_labels(self))
-        return x
-
     def _cloud(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
-        return self._read(X, reset=False).T
+        return columns.read(self, X, reset=False).T
 
     def _forward(self, X: ArrayLike) -> tuple[Array, Array]:
         cloud = self._cloud(X)

@@ -3,15 +3,16 @@
 Tables here are ``(n, d)`` arrays, as users pass them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import validate_data
 
-from normalnorm._columns import Array
+from normalnorm._columns import Array, as_float, check_finite
 from normalnorm.information.samples import CONVINCING_ROWS, multiplicity, spread_ties, varying
 
 # A column is a function of others when they leave less than this share of it unexplained, which is
@@ -26,31 +27,21 @@ def generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
 
 
-def column_labels(names: Iterable[Any] | None, d: int, of: str = "") -> list[str]:
-    """What error messages call each column: its name if it has one, or else its index."""
-    keys = range(d) if names is None else [repr(str(name)) for name in names]
-    return [f"column {key}{of}" for key in keys]
+def read(estimator: Any, X: ArrayLike, *, reset: bool | None, allow_nan: bool = False) -> Array:
+    """Read an estimator's argument: by our rules for its values, and scikit-learn's for its shape.
 
-
-def fitted_labels(estimator: Any) -> list[str]:
-    """The labels of the columns that an estimator was fitted on."""
-    return column_labels(getattr(estimator, "feature_names_in_", None), estimator.n_features_in_)
-
-
-def check_finite(x: NDArray[Any], labels: Sequence[str], *, allow_nan: bool = False) -> None:
-    """Refuse infinity, and NaN unless it is allowed, naming the first column that holds one."""
-    bad = np.isinf(x) if allow_nan else ~np.isfinite(x)
-    if bad.any():
-        column, row = np.argwhere(bad.T)[0]
-        cause = "NaN" if np.isnan(x[row, column]) else "infinity"
-        raise ValueError(f"{labels[column]} contains {cause}, first in row {row}")
-
-
-def read_output(z: ArrayLike, d: int, **options: Any) -> NDArray[Any]:
-    """Read the argument of ``inverse_transform``, whatever its columns are called."""
-    table = check_array(z, ensure_all_finite=False, **options)
-    if table.shape[1] != d:
-        raise ValueError(f"X has {table.shape[1]} features, but {d} were fitted")
+    ``reset`` is true in ``fit``, and ``None`` in ``inverse_transform``, where columns may have any
+    names.
+    """
+    table = check_array(as_float(X, "X"), ensure_all_finite=False, estimator=estimator)
+    if reset is not None:
+        named = X if hasattr(X, "columns") else table
+        validate_data(estimator, named, reset=reset, skip_check_array=True)
+    elif table.shape[1] != estimator.n_features_in_:
+        raise ValueError(
+            f"X has {table.shape[1]} features, but {estimator.n_features_in_} were fitted"
+        )
+    check_finite(table.T, X, "X", allow_nan=allow_nan)
     return table
 
 

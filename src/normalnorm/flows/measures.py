@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from scipy.special import digamma, ndtri
 
 from normalnorm import information
-from normalnorm._columns import Array
+from normalnorm._columns import Array, as_table, column_labels
 from normalnorm.flows import columns
 from normalnorm.flows.layers import (
     PATIENCE,
@@ -60,7 +60,7 @@ def total_correlation(x: ArrayLike, *, random_state: Any = 0) -> float:
         >>> abs(total_correlation(x)) < 0.01
         True
     """
-    table, labels = _read(x, "")
+    table, labels = _read(x)
     _check_rows(table)
     table, labels = _select(table, labels, samples.varying(table))
     if len(labels) < 2:
@@ -91,7 +91,7 @@ def mutual_information(x: ArrayLike, y: ArrayLike, *, random_state: Any = 0) -> 
         >>> print(f"{mutual_information(x, np.exp(y)):.1f} for {pairs.mutual_information:.1f}")
         0.7 for 0.7
     """
-    sides = [_read(x, " of x"), _read(y, " of y")]
+    sides = [_read(x, "x"), _read(y, "y")]
     _check_rows(np.hstack(samples.as_pair(sides[0][0], sides[1][0])))
     (first, x_labels), (second, y_labels) = (_informative(*side) for side in sides)
     if not (x_labels and y_labels):
@@ -128,7 +128,7 @@ def entropy(x: ArrayLike, *, random_state: Any = 0) -> float:
         >>> print(f"{entropy(x):.1f} for {np.log(2 * np.pi * np.e) / 2:.1f}")
         1.4 for 1.4
     """
-    table, labels = _read(x, "")
+    table, labels = _read(x)
     _check_rows(table)
     if cause := columns.why_no_density(table, labels) or columns.heavy_ties(table, labels):
         message = f"{cause}, so the rows have no density and their entropy is -inf."
@@ -139,13 +139,9 @@ def entropy(x: ArrayLike, *, random_state: Any = 0) -> float:
     return marginals - total_correlation(cloud.T, random_state=random_state)
 
 
-def _read(x: ArrayLike, of: str) -> tuple[Array, list[str]]:
-    table = np.asarray(x, dtype=np.float64)
-    names = getattr(x, "columns", None)
-    if names is not None:
-        columns.check_finite(table, columns.column_labels(names, len(names), of))
-    table = samples.as_columns(table, of.removeprefix(" of ") or "x")
-    return columns.merge_near_ties(table), columns.column_labels(names, table.shape[1], of)
+def _read(x: ArrayLike, of: str = "") -> tuple[Array, list[str]]:
+    table = as_table(x, of or "x")
+    return columns.merge_near_ties(table), column_labels(x, table.shape[1], of)
 
 
 def _check_rows(table: Array) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from normalnorm._columns import Array
+from normalnorm._columns import Array, as_float
 from normalnorm._quadrature import density_entropy, panel_rule
 from normalnorm.distributions import ContinuousShape, Shape
 
@@ -19,9 +19,10 @@ def capacity(snr: ArrayLike) -> Array:
         >>> print(capacity(1).round(6))
         0.346574
     """
-    if not np.all(np.greater_equal(snr, 0)):
+    ratio = as_float(snr, "snr")
+    if not (ratio >= 0).all():
         raise ValueError(f"snr is a ratio of variances and must be at least 0, got {snr!r}.")
-    return 0.5 * np.log1p(snr, dtype=np.float64)
+    return 0.5 * np.log1p(ratio)
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class AdditiveChannel:
         """
         if not self.has_density:
             raise ValueError("A discrete signal plus discrete noise has atoms, not a density.")
-        return self._explanations(np.asarray(y, dtype=np.float64))[1].sum(axis=-1)
+        return self._explanations(as_float(y, "y"))[1].sum(axis=-1)
 
     def output_atoms(self) -> tuple[Array, Array]:
         """Return the outputs of positive probability, and those probabilities.

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from normalnorm._columns import Array
+from normalnorm._columns import Array, as_table
 from normalnorm.information import samples
 from normalnorm.information.binned import binned_entropy, binned_mutual_information
 from normalnorm.information.gaussian import (
@@ -129,7 +129,7 @@ def entropy(
         >>> print(f"{entropy(x):.2f} against log 4 = {np.log(4):.2f}")
         1.40 against log 4 = 1.39
     """
-    x = samples.as_columns(x, "x")
+    x = as_table(x, "x")
     _check_options(method, ("knn", "binned", "gaussian"), k, bins, *x.shape)
     estimate, doubts = _entropy(x, method, k, bins)
     _report(doubts)
@@ -154,7 +154,7 @@ def negentropy(
         >>> round(negentropy(x), 1)
         0.4
     """
-    x = samples.as_columns(x, "x")
+    x = as_table(x, "x")
     _check_options(method, ("knn", "binned"), k, bins, *x.shape)
     estimate, doubts = _entropy(x, method, k, bins)
     _report(doubts)

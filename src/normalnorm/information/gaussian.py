@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from normalnorm._columns import Array
+from normalnorm._columns import Array, as_float
 
 
 def gaussian_entropy(covariance: ArrayLike) -> float:
@@ -20,7 +20,7 @@ def gaussian_entropy(covariance: ArrayLike) -> float:
         >>> round(gaussian_entropy(1.0), 6)
         1.418939
     """
-    sigma = np.atleast_2d(np.asarray(covariance, dtype=np.float64))
+    sigma = np.atleast_2d(as_float(covariance, "covariance"))
     square = sigma.shape == (len(sigma), len(sigma))
     if not (square and np.abs(sigma - sigma.T).max() <= 1e-6 * np.abs(sigma).max()):
         raise ValueError("covariance must be a variance or a symmetric matrix, with no NaN.")

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from normalnorm._columns import Array
+from normalnorm._columns import Array, as_table
 
 # Independent variables put this many rows in the same or the opposite order once in 1.8 million.
 CONVINCING_ROWS = 10
@@ -15,25 +15,9 @@ class EstimateWarning(UserWarning):
     """An estimate was returned, but the sample is of a kind on which it misleads."""
 
 
-def as_columns(x: ArrayLike, name: str) -> Array:
-    """Return a sample as a finite float64 table with a row for each observation."""
-    table = np.asarray(x, dtype=np.float64)
-    if table.ndim not in (1, 2) or table.shape[1:] == (0,):
-        raise ValueError(f"{name} must have shape (n,) or (n, d) with d ≥ 1, got {table.shape}.")
-    table = table[:, None] if table.ndim == 1 else table
-    if not np.isfinite(table).all():
-        row, column = np.argwhere(~np.isfinite(table))[0]
-        what = "NaN" if np.isnan(table[row, column]) else "infinity"
-        raise ValueError(
-            f"{name} contains {what}, first at row {row}, column {column}. "
-            "Drop or fill such rows before estimating."
-        )
-    return table
-
-
 def as_pair(x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     """Return two samples as tables, having checked that their rows pair up."""
-    x, y = as_columns(x, "x"), as_columns(y, "y")
+    x, y = as_table(x, "x"), as_table(y, "y")
     if len(x) != len(y):
         raise ValueError(f"x and y must have the same number of rows, got {len(x)} and {len(y)}.")
     return x, y
