@@ -7,30 +7,20 @@ import pytest
 from normalnorm.viz import Plot, Slider, number
 
 
-def marks(plot):
-    """Read each mark back from the SVG, as points in the plot's own units."""
-    area = ElementTree.fromstring(plot.html()).find("svg/svg")
-    size = np.array(area.get("viewBox").split()[2:], dtype=float)
-    corner, span = np.array([plot.x[0], plot.y[1]]), np.array([np.ptp(plot.x), -np.ptp(plot.y)])
-    for path in area.iter("path"):
-        steps = np.array(re.findall(r"[ml](-?\d+) (-?\d+)", path.get("d")), dtype=float)
-        yield corner + span * steps.cumsum(axis=0) / size
-
-
 @pytest.mark.parametrize("draw", [Plot.line, Plot.points])
-def test_marks_land_where_the_data_say(draw):
+def test_marks_land_where_the_data_say(marks, draw):
     points = np.random.default_rng(0).uniform([-3, 10], [5, 20], (200, 2))
     [drawn] = marks(draw(Plot("t", (-3, 5), (10, 20)), *points.T))
     np.testing.assert_allclose(drawn, points, atol=0.01)
 
 
-def test_a_nan_breaks_a_line_and_infinity_leaves_the_plot():
+def test_a_nan_breaks_a_line_and_infinity_leaves_the_plot(marks):
     plot = Plot("t", (0, 4), (0, 1)).line([0, 1, 2, 3, 4], [0, 1, np.nan, 0, np.inf])
     assert re.search(r'd="m[^ml]+l[^ml]+m[^ml]+l[^ml]+"', plot.html())
     assert next(marks(plot))[-1, 1] > 1
 
 
-def test_values_off_the_axis_still_count_in_a_histogram():
+def test_values_off_the_axis_still_count_in_a_histogram(marks):
     [outline] = marks(Plot("t", (0, 1), (0, 2)).histogram([0.1, 0.4, 0.6, 7], "red", bins=2))
     assert np.trapezoid(outline[:, 1], outline[:, 0]) == pytest.approx(3 / 4, abs=0.01)
 

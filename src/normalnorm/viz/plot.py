@@ -215,16 +215,26 @@ class Plot:
         )
 
 
+def widen(limits: tuple[float, float], values: ArrayLike) -> tuple[float, float]:
+    """Return an axis's limits, moved out to leave a margin beyond any value that lay outside."""
+    every = np.append(values, limits)
+    low, high = every[np.isfinite(every)].min().item(), every[np.isfinite(every)].max().item()
+    margin = (high - low) / 16
+    return low - margin * (low < limits[0]), high + margin * (high > limits[1])
+
+
 def _ticks(
     given: Sequence[float] | dict[float, str] | None, limits: tuple[float, float]
 ) -> dict[float, str]:
     if isinstance(given, dict):
         return given
-    values = _round_values(*limits) if given is None else given
-    return {value: f"{value:zg}".replace("-", "−") for value in values}
+    values, digits = (_round_values(*limits), 9) if given is None else (given, 6)
+    return {value: f"{value:z.{digits}g}".replace("-", "−") for value in values}
 
 
 @cache
 def _round_values(low: float, high: float) -> list[float]:
     values = np.round(MaxNLocator(nbins=6, steps=[1, 2, 5, 10]).tick_values(low, high), 12)
-    return [value for value in values.tolist() if low <= value <= high]
+    inside = [value for value in values.tolist() if low <= value <= high]
+    # Long labels would run into each other.
+    return inside[::2] if any(len(f"{value:.9g}") > 6 for value in inside) else inside

@@ -8,6 +8,7 @@ from scipy import stats
 from normalnorm.distributions import SHAPES, ContinuousShape
 from normalnorm.information import AdditiveChannel, capacity
 from normalnorm.viz import Choice, Frame, Plot, Slider, explorer, number, style
+from normalnorm.viz.plot import widen
 
 _RATIOS = (0.1, 0.3, 1.0, 3.0, 9.8, 30.0, 100.0)
 _GRID = np.linspace(-4, 4, 241)
@@ -55,9 +56,8 @@ def _output(channel: AdditiveChannel) -> Plot:
 
 def _score(signal: str, noise: str, snr: float) -> Plot:
     ticks = {-1.0: "0.1", 0.0: "1", 1.0: "10", 2.0: "100"}
-    plot = Plot(
-        "What gets through", (-1.1, 2.1), (0, 3.2), "signal-to-noise ratio", "nats", 110, ticks
-    )
+    across, up = widen((-1.1, 2.1), np.log10(snr)), widen((0, 3.2), _payoff(signal, noise, snr))
+    plot = Plot("What gets through", across, up, "signal-to-noise ratio", "nats", 110, ticks)
     powers = np.linspace(-1, 2, 31)
     plot.line(powers, capacity(10**powers), style.GAUSSIAN, "both Gaussian", dashed=True)
     if np.isinf(_payoff(signal, noise, snr)):

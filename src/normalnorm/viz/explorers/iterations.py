@@ -34,6 +34,8 @@ def _run(shape: str, rotation: str) -> tuple[list[Array], Array]:
 )
 def iterations(shape: str, rotation: str, layers: int) -> Frame:
     """Show a cloud after some layers, beside the negentropy that is left in it."""
+    if not 0 <= layers <= STOPS[-1]:
+        raise ValueError(f"layers must be from 0 to {STOPS[-1]}, not {layers}")
     clouds, left = _run(shape, rotation)
     cloud = Plot("Held-out points", (-3.8, 3.8), (-3.8, 3.8), height=272)
     # Sectors are centred on the eight modes; opposite ones share a colour.

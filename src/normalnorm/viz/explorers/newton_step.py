@@ -1,64 +1,84 @@
 """Gaussianize a batch: Newton's estimate of λ against the exact one."""
 
-from functools import cache
-
 import numpy as np
 from scipy import stats
 
 import normalnorm as nno
 from normalnorm._columns import Array
-from normalnorm.normality import qq_points
 from normalnorm.viz import Choice, Frame, Plot, Slider, explorer, number, style
-from normalnorm.viz.explorers._batches import MENU, fitted_histogram, from_menu
+from normalnorm.viz.explorers._batches import (
+    MENU,
+    Batch,
+    fitted_histogram,
+    from_menu,
+    is_own,
+    per_batch,
+)
+from normalnorm.viz.plot import widen
 
-_GRID = np.linspace(-2, 3, 76)
+
+@per_batch
+def _best(batch: Batch) -> float:
+    return float(nno.mle_lambda(from_menu(batch)))
 
 
-@cache
-def _landscape(batch: str) -> tuple[Array, Array, float]:
-    """Return L on the grid, its parabola at λ = 1, and its minimizer."""
-    h = from_menu(batch)
+@per_batch
+def _curves(batch: Batch, limits: tuple[float, float]) -> tuple[Array, Array, Array]:
+    """Return a grid of exponents, L on it, and the parabola that touches L at λ = 1."""
+    h, grid = from_menu(batch), np.linspace(*limits, 76)
     slope, curvature = nno.nll_derivatives(h, 1)
-    parabola = nno.nll(h, 1) + slope * (_GRID - 1) + curvature * (_GRID - 1) ** 2 / 2
-    return nno.nll(h, _GRID), parabola, float(nno.mle_lambda(h))
+    parabola = nno.nll(h, 1) + slope * (grid - 1) + curvature * (grid - 1) ** 2 / 2
+    return grid, nno.nll(h, grid), parabola
 
 
-def _likelihood(batch: str, lam: float) -> Plot:
-    curve, parabola, best = _landscape(batch)
-    plot = Plot("The score and its parabola", (-2, 3), (0.9, 2.1), "λ", "L(λ), nats")
-    plot.line(_GRID, curve, label="L").line(_GRID, parabola, style.NEWTON, "parabola", dashed=True)
+def _likelihood(batch: Batch, lam: float, best: float) -> Plot:
+    here, least = nno.nll(from_menu(batch), [lam, best])
+    across, up = widen((-2, 3), [lam, best]), widen((0.9, 2.1), [here, least])
+    grid, curve, parabola = _curves(batch, across)
+    plot = Plot("The score and its parabola", across, up, "λ", "L(λ), nats")
+    plot.line(grid, curve, label="L").line(grid, parabola, style.NEWTON, "parabola", dashed=True)
     plot.vline(best, style.EXACT, "exact λ*")
-    return plot.points(lam, nno.nll(from_menu(batch), lam), style.NEWTON, "Newton’s λ̂", size=9)
+    return plot.points(lam, here, style.NEWTON, "Newton’s λ̂", size=9)
 
 
-def _quantiles(h: Array, x: Array) -> Plot:
-    plot = Plot("Straight means Gaussian", (-3, 3), (-4, 4), "normal quantile", "standardized")
-    plot.line((-3, 3), (-3, 3), style.GAUSSIAN, dashed=True)
-    grid = np.linspace(-3, 3, 61)
-    for values, colour, label in [(h, style.BEFORE, "before"), (x, style.AFTER, "after")]:
-        plot.line(grid, np.interp(grid, *qq_points(nno.standardize(values))), colour, label)
+def _quantiles(h: Array, x: Array, *, whole: bool) -> Plot:
+    before, after = (stats.probplot(nno.standardize(values), fit=False) for values in (h, x))
+    across = widen((-3, 3), before[0] if whole else [])
+    up = widen((-4, 4), [before[1], after[1]] if whole else [])
+    plot = Plot("Straight means Gaussian", across, up, "normal quantile", "standardized")
+    plot.line(across, across, style.GAUSSIAN, dashed=True)
+    grid = np.linspace(*(before[0][[0, -1]] if whole else across), 61)
+    for points, colour, label in [(before, style.BEFORE, "before"), (after, style.AFTER, "after")]:
+        if len(h) <= 100:
+            plot.points(*points, colour, label, size=6, opacity=0.8)
+        else:
+            plot.line(grid, np.interp(grid, *points), colour, label)
     return plot
 
 
 @explorer(
     batch=Choice("Batch", MENU, "lognormal, σ = 0.8"),
-    alpha=Slider("Step size α", np.linspace(0, 2, 9), 1, digits=2),
+    alpha=Slider("α: scales the whole move", np.linspace(0, 2, 9), 1, digits=2),
     steps=Slider("Newton steps", range(1, 5), 1, digits=0),
 )
-def take_a_step(batch: str, alpha: float, steps: int) -> Frame:
-    """Estimate λ by Newton's method, and transform the batch with it."""
-    h = from_menu(batch)
+def take_a_step(batch: Batch, alpha: float, steps: int) -> Frame:
+    """Estimate λ by Newton's method, and transform the batch with it.
+
+    ``batch`` is a name from the menu, or your own numbers, which are standardized first. ``alpha``
+    scales the whole move from λ = 1, after the last of the ``steps``, and not each of them.
+    """
+    h, best, whole = from_menu(batch), _best(batch), is_own(batch)
     lam = float(nno.newton_lambda(h, alpha=alpha, steps=steps))
     x = nno.psi(h, lam)
     plots = [
-        fitted_histogram("Before", h, style.BEFORE, "h"),
-        fitted_histogram("After", x, style.AFTER, "x = ψ(h; λ̂)"),
-        _likelihood(batch, lam),
-        _quantiles(h, x),
+        fitted_histogram("Before", h, style.BEFORE, "h", whole=whole),
+        fitted_histogram("After", x, style.AFTER, "x = ψ(h; λ̂)", whole=whole),
+        _likelihood(batch, lam, best),
+        _quantiles(h, x, whole=whole),
     ]
     numbers = {
         "Newton’s λ̂": number(lam),
-        "exact λ*": number(_landscape(batch)[2]),
+        "exact λ*": number(best),
         "skew before": number(stats.skew(h), 2),
         "skew after": number(stats.skew(x), 2),
     }

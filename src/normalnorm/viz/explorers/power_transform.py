@@ -4,6 +4,7 @@ import numpy as np
 
 import normalnorm as nno
 from normalnorm.viz import Frame, Plot, Slider, explorer, number, style
+from normalnorm.viz.plot import widen
 
 _LIMITS = (-5, 5)
 _MARKS = np.linspace(-2.5, 2.5, 11)
@@ -21,12 +22,14 @@ def _number_line(lam: float) -> Plot:
 
 def _curve(lam: float) -> Plot:
     h = np.linspace(*_LIMITS, 101)
-    plot = Plot("The same map as a curve", _LIMITS, _LIMITS, "h", "x")
+    bounds, probed = nno.psi_range(lam), nno.psi(_PROBES, lam)
+    # The slider's furthest bounds are ±10, at λ = −0.1 and 2.1.
+    plot = Plot("The same map as a curve", _LIMITS, widen((-11, 11), [*bounds, *probed]), "h", "x")
     plot.line(_LIMITS, _LIMITS, style.GAUSSIAN, "identity", dashed=True)
     plot.line(h, nno.psi(h, lam), style.AFTER, "ψ", width=2.5)
-    for bound in filter(np.isfinite, nno.psi_range(lam)):
+    for bound in filter(np.isfinite, bounds):
         plot.line(_LIMITS, bound, label="never reached", width=1)
-    return plot.points(_PROBES, nno.psi(_PROBES, lam), style.AFTER, size=7)
+    return plot.points(_PROBES, probed, style.AFTER, size=7)
 
 
 @explorer(lam=Slider("Exponent λ", np.linspace(-1, 3, 41), 0.4))
