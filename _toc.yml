@@ -32,9 +32,21 @@ parts:
     chapters:
       - file: book/reference/claims
       - file: book/reference/api
+        sections:
+          - file: book/reference/api-transform
+          - file: book/reference/api-layers
+          - file: book/reference/api-functional
+          - file: book/reference/api-your-model
+          - file: book/reference/api-flows
+          - file: book/reference/api-information
+          - file: book/reference/api-distributions
+          - file: book/reference/api-training
+          - file: book/reference/api-studies
+          - file: book/reference/api-figures
       - file: book/reference/command-line
       - file: book/reference/formats
       - file: book/reference/performance
       - file: book/reference/limits
+      - file: book/reference/releases
       - file: book/reference/contributing
       - file: book/reference/bibliography
