@@ -5,17 +5,19 @@ BIN := .venv/bin
 READY := .venv/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help book test unit nbval verify lint serve lab data notebooks bench record
+.PHONY: help book test unit nbval verify lint serve lab alone data notebooks bench record
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 
+# An older .venv has jupyterlab_myst, which breaks the notebooks' citations and equation numbers.
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else \
 	"normalnorm needs Python 3.11 or later, and $(PYTHON) is %d.%d. Name a newer one: make book PYTHON=python3.12" % sys.version_info[:2])'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --upgrade pip
 	$(if $(TORCH_INDEX),$(BIN)/python -m pip install --index-url $(TORCH_INDEX) $$(grep '^torch==' requirements.txt))
+	@! $(BIN)/python -m pip show -qq jupyterlab_myst || $(BIN)/python -m pip uninstall --yes jupyterlab_myst
 	$(BIN)/python -m pip install -r requirements.txt -e .
 	touch $@
 
@@ -46,8 +48,12 @@ lint: $(READY) ## Run ruff on all code and mypy on the source
 serve: book ## Serve the site at http://127.0.0.1:8000
 	$(BIN)/python -m http.server --bind 127.0.0.1 --directory _build/html 8000
 
-lab: $(READY) ## Open the notebooks in JupyterLab
-	$(BIN)/jupyter-lab book/intro.ipynb --ServerApp.root_dir=.
+lab: $(READY) ## Open your own copy of the chapters, in notebooks/, with JupyterLab
+	$(BIN)/python tools/copy_notebooks.py
+	$(BIN)/jupyter-lab notebooks/intro.ipynb --ServerApp.root_dir=.
+
+alone: book ## Run each portable notebook in an empty folder (KERNEL=path/to/python for another)
+	$(BIN)/python tools/run_alone.py --python $(or $(KERNEL),$(BIN)/python) _build/html/notebooks/*.ipynb
 
 data: $(READY) ## Download CIFAR-10 (170 MB) to NORMALNORM_DATA, or to your cache folder
 	$(BIN)/normalnorm data

@@ -68,6 +68,28 @@ jobs:
           name: site
           path: _build/html
 
+  colab:
+    name: Each notebook alone, with Colab's versions
+    needs: data
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    env:
+      NORMALNORM_DATA: ${{ github.workspace }}/.data
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: actions/cache/restore@v5
+        with:
+          path: .data
+          key: cifar-10-binary
+          fail-on-cache-miss: true
+      - run: |
+          python -m venv "$RUNNER_TEMP/colab"
+          "$RUNNER_TEMP/colab/bin/pip" install --extra-index-url "$TORCH_INDEX" -r tools/colab.txt ".[notebooks]"
+      - run: make alone KERNEL="$RUNNER_TEMP/colab/bin/python"
+
   arm:
     name: Tests and nbval on Arm
     runs-on: ubuntu-24.04-arm
