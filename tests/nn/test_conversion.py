@@ -1,6 +1,7 @@
 """convert: what it replaces, what it keeps and what it leaves."""
 
 import copy
+import gc
 import warnings
 
 import pytest
@@ -19,7 +20,9 @@ def test_a_converted_layer_is_ours_with_the_old_tensors(variant, scrambled, dtyp
     layer = convert(nn.ModuleDict({"deep": nn.ModuleList([plain])}))["deep"][0]
     assert repr(layer) == repr(built)
     state = layer.state_dict(keep_vars=True)
-    assert all(state[name] is old for name, old in plain.state_dict(keep_vars=True).items())
+    for name, old in plain.state_dict(keep_vars=True).items():
+        widened = name.startswith("running") and dtype == torch.bfloat16
+        assert torch.equal(state[name], old.float()) if widened else state[name] is old
     built.load_state_dict(plain.state_dict())
     assert_close(layer.state_dict(), built.state_dict())
     u = variant.input(dtype)
@@ -37,7 +40,31 @@ def test_the_settings_reach_every_layer():
     convert(model, 0, alpha=0.5, newton_steps=2, backend="reference")
     settings = {(m.noise_factor, m.alpha, m.newton_steps, m.backend) for m in model}
     assert settings == {(0, 0.5, 2, "reference")}
-    assert convert(model, 0.9)[0].noise_factor == 0  # Already ours, so left alone.
+
+
+def test_converting_again_changes_nothing_and_names_configure():
+    model = convert(nn.Sequential(nn.LayerNorm(3)), alpha=0)
+    with pytest.warns(UserWarning, match="(?s)replaced no layer.*configure"):
+        assert convert(model, alpha=1)[0].alpha == 0
+    with pytest.warns(UserWarning, match="keep their options: configure"):
+        assert [layer.alpha for layer in convert(model.append(nn.LayerNorm(3)))] == [0, 1]
+    with pytest.warns(UserWarning, match="(?s)replaced no layer.*configure"):
+        convert(nn.Linear(2, 2))
+
+
+def test_configure_sets_what_it_is_given_or_nothing():
+    model = convert(nn.Sequential(nn.BatchNorm1d(3), nn.Sequential(nn.LayerNorm(3))))
+    layers = [model[0], model[1][0]]
+    assert nnn.configure(model, alpha=0.5, stretch_limit=3) is model
+    nnn.configure(model[1], stretch_limit=None)
+    with pytest.raises(ValueError, match="noise_factor"):
+        nnn.configure(model, alpha=0, noise_factor=-1)
+    with pytest.raises(TypeError, match="noise is not an option"):
+        nnn.configure(model, alpha=0, noise=0)
+    found = [(layer.alpha, layer.noise_factor, layer.stretch_limit) for layer in layers]
+    assert found == [(0.5, 0.4, 3), (0.5, 1, None)]
+    with pytest.raises(ValueError, match="convert it first"):
+        nnn.configure(nn.LayerNorm(3), alpha=0)
 
 
 def test_a_batchnorm_model_evaluates_the_same_until_it_is_trained(scrambled, backend):
@@ -97,6 +124,16 @@ def test_hooks_pruning_and_attributes_are_kept():
     assert (seen, layer.tag) == ([layer], "final")
 
 
+def test_a_hook_that_holds_its_layer_weakly_follows_it_there_and_back():
+    model, seen = nn.Sequential(nn.LayerNorm(4)), []
+    handle = model[0].register_load_state_dict_pre_hook(lambda layer, *_: seen.append(type(layer)))
+    for change in (lambda: convert(model, alpha=0), lambda: nnn.revert(model), handle.remove):
+        change()
+        gc.collect(1)
+        model.load_state_dict(model.state_dict())
+    assert seen == [nnn.LayerNormalNorm, nn.LayerNorm]
+
+
 class FusedActivation(nn.BatchNorm2d):
     def forward(self, input):
         return super().forward(input).relu()
@@ -142,6 +179,18 @@ def test_other_normalization_layers_are_left_and_named(backend):
     assert isinstance(model["exact"], nnn.LayerNormalNorm)
 
 
+def test_the_warning_is_short_and_names_the_option():
+    model = nn.Sequential(*(FusedActivation(4) for _ in range(50)), nn.RMSNorm(4))
+    with pytest.warns(UserWarning) as caught:
+        convert(model)
+    assert str(caught[0].message).splitlines()[2:] == [
+        "- FusedActivation (0, 1 and 48 more): "
+        "subclasses of torch's layers, which subclasses=True converts.",
+        "- RMSNorm (50): not torch's BatchNorm, InstanceNorm, LayerNorm or GroupNorm, "
+        "so no counterpart.",
+    ]
+
+
 def test_containers_weight_norm_and_our_own_layers_are_not_named():
     linear = parametrizations.weight_norm(nn.Linear(4, 4))
     with warnings.catch_warnings(action="error"):
@@ -163,7 +212,8 @@ def test_a_refusal_leaves_the_model_as_it_was():
 def test_synchronizing_keeps_settings_and_statistics(scrambled):
     layer = scrambled(nnn.BatchNormalNorm2d(3, momentum=0.3, alpha=0.5, noise_factor=0.1)).eval()
     model = nn.Sequential(layer, nn.BatchNorm2d(3), nnn.DecorrelatedBatchNormalNorm2d(3))
-    nnn.SyncBatchNormalNorm.convert_sync_batchnorm(model, process_group="group")
+    with pytest.warns(UserWarning, match=r"unsynchronized: DecorrelatedBatchNormalNorm2d \(2\)"):
+        nnn.SyncBatchNormalNorm.convert_sync_batchnorm(model, process_group="group")
     kinds = [nnn.SyncBatchNormalNorm, nn.SyncBatchNorm, nnn.DecorrelatedBatchNormalNorm2d]
     assert [type(module) for module in model] == kinds
     assert (model[0].extra_repr(), model[0].process_group) == (layer.extra_repr(), "group")

@@ -106,6 +106,9 @@ def test_torchs_pairs_of_dtypes_are_accepted_and_no_others(family, weights):
         ("newton_steps", True),
         ("backend", "fast"),
         ("eps", -1e-5),
+        ("stretch_limit", -1),
+        ("stretch_limit", math.nan),
+        ("stretch_limit", True),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(kind, name, value):
@@ -192,3 +195,10 @@ def test_a_layer_made_on_the_meta_device_runs_there_and_can_be_reset(kind):
 
 def test_the_repr_shows_the_settings(kind):
     assert "noise_factor=0.25, alpha=0.5" in repr(kind.ours(noise_factor=0.25, alpha=0.5))
+
+
+def test_the_decorrelated_layer_shows_no_backend_and_cannot_be_fused():
+    layer = nnn.DecorrelatedBatchNormalNorm2d(2)
+    assert "backend" not in repr(layer)
+    with pytest.raises(RuntimeError, match="whitening has no kernel"):
+        nnn.configure(layer, backend="fused")(torch.rand(3, 2, 2, 2))

@@ -105,6 +105,22 @@ def test_float16_statistics_are_kept_in_float32(backend, route):
     assert_close(layer.eval()(u), (u.float() / math.sqrt(800_000 / 3)).half())
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("route", ["built", "cast", "converted"])
+def test_16_bit_statistics_reach_the_datas_with_a_small_momentum(backend, dtype, route):
+    layer = {
+        "built": lambda: nnn.BatchNormalNorm1d(1, dtype=dtype),
+        "cast": lambda: nnn.BatchNormalNorm1d(1).to(dtype),
+        "converted": lambda: nnn.convert(nn.BatchNorm1d(1).to(dtype)),
+    }[route]()
+    layer.momentum, layer.backend = 0.04, backend
+    u = torch.tensor([[100], [101], [101], [102], [104], [115]], dtype=dtype)
+    for _ in range(240):
+        layer(u)
+    found = torch.cat([layer.running_mean, layer.running_var, layer.running_lambda])
+    assert_close(found, torch.tensor([623 / 6, 953 / 30, -1.1139]), rtol=2e-4, atol=0)
+
+
 @pytest.mark.parametrize("eps", [1e-12, 0])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 def test_a_constant_pool_with_a_tiny_eps(one_pool, dtype, eps):
@@ -167,6 +183,46 @@ def test_evaluation_far_outside_the_training_range_saturates(backend, dtype):
     assert y.isfinite().all()
     assert [y[0, 0], y[1, 1], y[0, 3], y[0, 4]] == [largest, -largest, 0, -largest]
     assert y[2, 0].item() == pytest.approx((10**3 - 1) / 3, rel=0.01)
+
+
+@pytest.mark.parametrize("lam", [-0.5, 0.4, 1, 1.7])
+def test_beyond_the_stretch_limit_the_stretched_side_has_slope_one(backend, lam):
+    layer = nnn.BatchNormalNorm1d(1, eps=0, stretch_limit=3, backend=backend).eval()
+    layer.running_lambda.fill_(lam)
+    h = torch.tensor([-1e4, -9, -3, -1, 0, 2, 3, 3.5, 1e4], requires_grad=True)
+    values = h.detach().double().numpy()
+    within = values.clip(-3, None) if lam < 1 else values.clip(None, 3)
+    y = layer(h[:, None]).flatten()
+    assert_close(y, torch.tensor(stats.yeojohnson(within, lam) + values - within).float())
+    slopes = torch.autograd.grad(y.sum(), h)[0][values != within]
+    assert_close(slopes, torch.ones(2))
+
+
+def test_the_stretch_limit_applies_in_training_too(one_pool):
+    u = torch.randn(60, dtype=torch.float64).exp().requires_grad_()
+    h = (u - u.mean()) / u.std(correction=0)
+    free, limited = one_pool(u, eps=0), one_pool(u, eps=0, stretch_limit=0)
+    assert_close(limited, torch.where(h < 0, h, free))
+    assert torch.autograd.gradcheck(lambda v: one_pool(v, stretch_limit=0.3), u, fast_mode=True)
+
+
+def test_the_stretch_limit_keeps_evaluation_on_heavy_tails_in_bounds():
+    def largest_logits(seed):
+        torch.manual_seed(seed)
+        rows = (1.5 * torch.randn(11_400, 20)).exp()
+        labels = (rows.log() @ torch.randn(20) > 0).long()
+        blocks = [(nn.Linear(n, 32), nn.BatchNorm1d(32), nn.ReLU()) for n in [20] + [32] * 7]
+        model = nn.Sequential(*(layer for block in blocks for layer in block), nn.Linear(32, 2))
+        optimizer = torch.optim.SGD(nnn.convert(model).parameters(), 0.05)
+        for batch in torch.arange(6400).split(32):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(rows[batch]), labels[batch]).backward()
+            optimizer.step()
+        for limit in (None, 3):
+            yield nnn.configure(model, stretch_limit=limit).eval()(rows[6400:]).abs().max().item()
+
+    free, limited = largest_logits(0)
+    assert limited < 30 < 100 < free, (free, limited)
 
 
 def test_without_running_statistics_evaluation_uses_the_batchs_and_no_noise(backend):

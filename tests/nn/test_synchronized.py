@@ -11,9 +11,10 @@ import sys
 import pytest
 import torch
 import torch.distributed as dist
+from torch import nn
 from torch.testing import assert_close
 
-from normalnorm.nn import BatchNormalNorm1d, SyncBatchNormalNorm
+from normalnorm.nn import BatchNormalNorm1d, SyncBatchNormalNorm, convert
 
 #: For each case, how many of the ten samples the first process holds, and the layer's options.
 CASES = {
@@ -24,6 +25,27 @@ CASES = {
 }
 
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="torch.distributed is not built")
+
+
+def with_relu(base):
+    """Make converted layers from a subclass of ``base`` that ends in a ReLU."""
+
+    class WithReLU(base):
+        def forward(self, input):
+            return super().forward(input).relu()
+
+    def make(channels, noise_factor, **options):
+        return convert(WithReLU(channels, **options), noise_factor, subclasses=True)
+
+    return make
+
+
+def synchronized_later(*arguments, **options):
+    layer = with_relu(nn.BatchNorm1d)(*arguments, **options)
+    return SyncBatchNormalNorm.convert_sync_batchnorm(layer)
+
+
+SUBCLASSES = {"born synchronized": with_relu(nn.SyncBatchNorm), "made so": synchronized_later}
 
 
 def train_step(kind, part, options):
@@ -55,6 +77,8 @@ def work(rank, folder):
         name: train_step(SyncBatchNormalNorm, slice(cut, None) if rank else slice(cut), options)
         for name, (cut, options) in CASES.items()
     }
+    for name, make in SUBCLASSES.items():
+        results[name] = train_step(make, slice(1, None) if rank else slice(1), {"momentum": None})
     own_group = [dist.new_group([0]), dist.new_group([1])][rank]
     results["alone"] = train_step(SyncBatchNormalNorm, slice(4), {"process_group": own_group})
 
@@ -89,10 +113,13 @@ def results(tmp_path_factory):
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, *SUBCLASSES])
 def test_two_processes_equal_one_on_the_joined_batch(results, case):
     first, second = (result[case] for result in results)
-    whole = train_step(BatchNormalNorm1d, slice(None), CASES[case][1])
+    if case in CASES:
+        whole = train_step(BatchNormalNorm1d, slice(None), CASES[case][1])
+    else:
+        whole = train_step(with_relu(nn.BatchNorm1d), slice(None), {"momentum": None})
     close = {"atol": 1e-10, "rtol": 1e-10}
     joined = [torch.cat(pair) for pair in zip(first["split"], second["split"], strict=True)]
     assert_close(joined, whole["split"], **close)

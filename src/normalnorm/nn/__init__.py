@@ -2,12 +2,14 @@
 
 from . import functional
 from ._base import NormalNorm
+from .averaging import update_bn
 from .batchnorm import BatchNormalNorm1d, BatchNormalNorm2d, BatchNormalNorm3d
-from .conversion import convert
+from .conversion import configure, convert, revert
 from .decorrelated import DecorrelatedBatchNormalNorm2d
 from .groupnorm import GroupNormalNorm
 from .instancenorm import InstanceNormalNorm1d, InstanceNormalNorm2d, InstanceNormalNorm3d
 from .layernorm import LayerNormalNorm
+from .saving import load_conversion, save_conversion
 from .synchronized import SyncBatchNormalNorm
 
 __all__ = [
@@ -22,6 +24,11 @@ __all__ = [
     "LayerNormalNorm",
     "NormalNorm",
     "SyncBatchNormalNorm",
+    "configure",
     "convert",
     "functional",
+    "load_conversion",
+    "revert",
+    "save_conversion",
+    "update_bn",
 ]

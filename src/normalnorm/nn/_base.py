@@ -1,10 +1,11 @@
 """What every layer shares: its settings, its weight and bias, and the call to the back end."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 from torch.types import Device
 
 from . import _backend, _checks
@@ -12,12 +13,15 @@ from ._spec import Backend, Pooling, Settings
 from ._tracking import Running
 from .functional import Statistics
 
+#: The weight, bias and ε that a converted subclass passed, in place of the layer's own.
+Given = tuple[Tensor | None, Tensor | None, float]
+
 
 class NormalNorm(nn.Module):
     r"""The base of every normality normalization layer; use it to find them in a model.
 
-    Each layer takes its ``torch.nn`` counterpart's arguments, then the five below by keyword.
-    They are attributes too, which may be changed between steps. With ``alpha=0`` and
+    Each layer takes its ``torch.nn`` counterpart's arguments, then the first five below by keyword.
+    They are attributes too, which :func:`configure` changes between steps. With ``alpha=0`` and
     ``noise_factor=0`` a layer is its counterpart.
 
     Attributes:
@@ -35,14 +39,16 @@ class NormalNorm(nn.Module):
     Example:
         >>> from normalnorm.nn import BatchNormalNorm1d
         >>> model = nn.Sequential(nn.Linear(4, 8), BatchNormalNorm1d(8))
-        >>> for layer in model.modules():
-        ...     if isinstance(layer, NormalNorm):
-        ...         layer.alpha = 0.5
+        >>> [name for name, layer in model.named_modules() if isinstance(layer, NormalNorm)]
+        ['1']
     """
 
     weight: nn.Parameter | None
     bias: nn.Parameter | None
     stretch_limit: float | None = None  # for pickles that have no such attribute
+    _mode_when_thawed: bool | None = None
+    _options: tuple[str, ...] = _checks.OPTIONS  # those that have an effect
+    _function: str  # in torch.nn.functional, which this layer stands in for
 
     def __init__(
         self,
@@ -66,6 +72,28 @@ class NormalNorm(nn.Module):
             value = _checks.SETTINGS[name](name, value)
         super().__setattr__(name, value)
 
+    @property
+    def frozen(self) -> bool:
+        """Whether the layer stays in evaluation, whatever ``train()`` asks. False at first.
+
+        A frozen layer adds no noise, and uses its running statistics without moving them. Its
+        weight and bias still learn, unless their ``requires_grad`` is off.
+        """
+        return self._mode_when_thawed is not None
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        mode = self.training if self._mode_when_thawed is None else self._mode_when_thawed
+        if frozen != self.frozen:
+            self._mode_when_thawed = mode if frozen else None
+            self.train(mode)
+
+    def train(self, mode: bool = True) -> Self:
+        """Set the mode, or for a frozen layer the mode that it will go back to."""
+        if self.frozen:
+            self._mode_when_thawed, mode = mode, False
+        return super().train(mode)
+
     def reset_parameters(self) -> None:
         """Set the weight to 1 and the bias to 0."""
         if self.weight is not None:
@@ -74,11 +102,30 @@ class NormalNorm(nn.Module):
             nn.init.zeros_(self.bias)
 
     def extra_repr(self) -> str:
-        limit = "" if self.stretch_limit is None else f", stretch_limit={self.stretch_limit}"
-        return (
-            f"bias={self.bias is not None}, noise_factor={self.noise_factor}, alpha={self.alpha}, "
-            f"newton_steps={self.newton_steps}, backend={self.backend!r}{limit}"
+        return f"bias={self.bias is not None}, {self._options_repr()}"
+
+    def _options_repr(self) -> str:
+        return ", ".join(
+            f"{name}={value!r}"
+            for name in self._options
+            if (value := getattr(self, name)) is not None and value is not False
         )
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        # torch.fx traces into every module from outside torch.nn, and would fix the mode and the
+        # options in the graph. Like torch's layers, ours is one node, which runs its own hooks.
+        if isinstance(input := args[0] if args else kwargs.get("input"), Proxy):
+            return self._as_one_node(input, args, kwargs)
+        return super()._call_impl(*args, **kwargs)
+
+    def _as_one_node(self, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        path = input.tracer.path_of_module(self) or "_itself"
+        return input.tracer.create_proxy("call_module", path, args, kwargs)
+
+    @property
+    def _itself(self) -> Self:
+        """The name by which a graph finds a layer that is the whole model."""
+        return self
 
     def _register_affine(
         self,
@@ -92,10 +139,15 @@ class NormalNorm(nn.Module):
             initial = torch.full(shape, value, device=device, dtype=dtype)
             self.register_parameter(name, nn.Parameter(initial) if wanted else None)
 
-    def _settings(self) -> Settings:
+    def _statistics(self) -> dict[str, Tensor]:
+        """The buffers that hold running statistics, by name."""
+        names = ("running_mean", "running_var", "running_lambda", "running_whitening")
+        return {name: buffer for name in names if (buffer := self._buffers.get(name)) is not None}
+
+    def _settings(self, eps: float) -> Settings:
         noise_factor = self.noise_factor if self.training else 0.0
         return Settings(
-            self.eps, self.alpha, noise_factor, self.newton_steps, self.backend, self.stretch_limit
+            eps, self.alpha, noise_factor, self.newton_steps, self.backend, self.stretch_limit
         )
 
     def _normalize(
@@ -104,22 +156,24 @@ class NormalNorm(nn.Module):
         pooling: Pooling,
         fixed: Statistics | None = None,
         running: Running | None = None,
+        given: Given | None = None,
     ) -> Tensor:
-        self._check_dtype(input)
-        settings = self._settings()
-        return _backend.normalize(input, pooling, self.weight, self.bias, fixed, settings, running)
+        weight, bias, eps = given or (self.weight, self.bias, self.eps)
+        check_dtype(input, weight)
+        return _backend.normalize(input, pooling, weight, bias, fixed, self._settings(eps), running)
 
-    def _check_dtype(self, input: Tensor) -> None:
-        if not input.is_floating_point():
-            raise NotImplementedError(f"expected floating-point input (got {input.dtype})")
-        weight = self.weight
-        if weight is None or weight.dtype == input.dtype:
-            return
-        mixed_precision = weight.dtype == torch.float32 and input.dtype.itemsize == 2
-        if not (mixed_precision or autocasts_to_float32(input)):
-            raise RuntimeError(
-                f"mixed dtype: the input is {input.dtype} and the weight is {weight.dtype}"
-            )
+
+def check_dtype(input: Tensor, weight: Tensor | None) -> None:
+    """Refuse the pairs of dtypes that torch's layers refuse."""
+    if not input.is_floating_point():
+        raise NotImplementedError(f"expected floating-point input (got {input.dtype})")
+    if weight is None or weight.dtype == input.dtype:
+        return
+    mixed_precision = weight.dtype == torch.float32 and input.dtype.itemsize == 2
+    if not (mixed_precision or autocasts_to_float32(input)):
+        raise RuntimeError(
+            f"mixed dtype: the input is {input.dtype} and the weight is {weight.dtype}"
+        )
 
 
 def autocasts_to_float32(input: Tensor) -> bool:

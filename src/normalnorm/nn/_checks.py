@@ -4,6 +4,8 @@ import math
 from numbers import Integral, Real
 from typing import Any, get_args
 
+from torch import nn
+
 from ._spec import Backend
 
 
@@ -44,6 +46,31 @@ def backend(name: str, value: Any) -> Backend:
     return value
 
 
+def flag(name: str, value: Any) -> bool:
+    """Return ``value`` if it is True or False."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return value
+
+
+def module(model: Any) -> nn.Module:
+    """Return ``model`` if it is a module."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    return model
+
+
+def options(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the same options, each checked."""
+    for name in given:
+        if name not in OPTIONS:
+            raise TypeError(f"{name} is not an option: choose from {', '.join(OPTIONS)}")
+    return {name: SETTINGS[name](name, value) for name, value in given.items()}
+
+
+#: What our layers have and torch's lack.
+OPTIONS = ("noise_factor", "alpha", "newton_steps", "backend", "stretch_limit", "frozen")
+
 #: The attributes that a user may set at any time, and the check that each goes through.
 SETTINGS = {
     "eps": non_negative,
@@ -53,4 +80,5 @@ SETTINGS = {
     "momentum": fraction_or_none,
     "backend": backend,
     "stretch_limit": non_negative_or_none,
+    "frozen": flag,
 }

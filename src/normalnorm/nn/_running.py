@@ -13,12 +13,15 @@ from ._spec import Backend
 from ._tracking import Running
 from .functional import Statistics
 
+STATISTICS = ("running_mean", "running_var", "running_lambda")
+
 
 class RunningNormalNorm(NormalNorm):
     """A layer with one weight for each channel, and running statistics if it is asked for them.
 
-    The buffers follow the layer's dtype as torch's do, except that a float16 layer keeps them in
-    float32: float16 cannot hold the variance of a channel whose spread is 256.
+    The buffers follow the layer's dtype as torch's do, except that a 16-bit layer keeps them in
+    float32: float16 cannot hold the variance of a channel whose spread is 256, and in either type
+    a small momentum's step is rounded away.
     """
 
     _version = 2  # of torch's checkpoint format, in which version 1 had no batch counter
@@ -52,7 +55,7 @@ class RunningNormalNorm(NormalNorm):
         self.affine = affine
         self.track_running_stats = track_running_stats
         self._register_affine((self.num_features,), affine, bias, device, dtype)
-        for name, value in (("running_mean", 0.0), ("running_var", 1.0), ("running_lambda", 1.0)):
+        for name, value in zip(STATISTICS, (0.0, 1.0, 1.0), strict=True):
             buffer = widen(torch.full((self.num_features,), value, device=device, dtype=dtype))
             self.register_buffer(name, buffer if track_running_stats else None)
         counter = torch.tensor(0, device=device)
@@ -100,30 +103,46 @@ class RunningNormalNorm(NormalNorm):
         running = self._running() if self.training and self.track_running_stats else None
         return None if running is None else Running(running, counter, self.momentum)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._widen_statistics()  # A pickle may hold them in bfloat16.
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        before = dict(self._buffers)
+        before = self._statistics()
         super()._apply(fn, recurse)
-        for name, old in before.items():
-            new = self._buffers[name]
-            if old is not None and new is not None and new.dtype == torch.float16:
-                self._buffers[name] = old.to(new.device, torch.float32)
+        for name, new in self._statistics().items():
+            if new.dtype.itemsize == 2:
+                self._buffers[name] = before[name].to(new.device, torch.float32)
         return self
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *args: Any
     ) -> None:
-        """Accept a plain layer's checkpoint too: that layer had λ = 1."""
-        mean = state_dict.get(prefix + "running_mean")
-        if mean is not None and self.running_mean is not None:
-            state_dict.setdefault(prefix + "running_lambda", torch.ones_like(mean))
-            if local_metadata.get("version", 1) < 2:
-                counter = torch.tensor(0, device=mean.device)
-                state_dict.setdefault(prefix + "num_batches_tracked", counter)
+        """Accept the checkpoints of torch's layer too, and of the paper's authors'."""
+        key, counter = prefix + "running_lambda", self.num_batches_tracked
+        if prefix + "running_lmbda" in state_dict and key not in state_dict:
+            state_dict[key] = state_dict.pop(prefix + "running_lmbda")
+            state_dict.pop(prefix + "running_norm", None)  # Only their noise has a use for it.
+        if (local_metadata.get("version") or 1) < 2 and self.track_running_stats:
+            kept = torch.tensor(0) if counter is None or counter.is_meta else counter
+            state_dict.setdefault(prefix + "num_batches_tracked", kept)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args)
-        for name, buffer in self._buffers.items():  # assign=True takes the checkpoint's dtype
-            self._buffers[name] = None if buffer is None else widen(buffer)
+
+        # Only now, when the hooks have had their say in the keys: a plain layer had λ = 1.
+        missing_keys = args[1]
+        is_plain = key not in state_dict and any(prefix + n in state_dict for n in STATISTICS)
+        if is_plain and (running := self._running()) is not None:
+            if local_metadata.get("assign_to_params_buffers"):
+                self.running_lambda = torch.ones_like(running.mean)
+            else:
+                running.lam.fill_(1)
+            missing_keys[:] = [missing for missing in missing_keys if missing != key]
+        self._widen_statistics()  # assign=True takes the checkpoint's dtype.
+
+    def _widen_statistics(self) -> None:
+        self._buffers.update({name: widen(value) for name, value in self._statistics().items()})
 
 
 def widen(statistic: Tensor) -> Tensor:
-    """Return a float16 statistic in float32, and any other as it is."""
-    return statistic.float() if statistic.dtype == torch.float16 else statistic
+    """Return a 16-bit statistic in float32, and any other as it is."""
+    return statistic.float() if statistic.dtype.itemsize == 2 else statistic

@@ -4,23 +4,32 @@ import math
 
 from torch import Tensor
 
-from ._base import check_pool_size
+from ._base import Given, check_pool_size
 from ._running import RunningNormalNorm
 from ._spec import Pooling
+from ._tracking import Running
+
+_CHANNELS = Pooling("batch")
 
 
 class BatchNormalNorm(RunningNormalNorm):
     """The base of the layers whose pool is one channel of the whole batch."""
+
+    _function = "batch_norm"
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         self._check_channels(input)
         fixed = None if self.training else self._running()
         if fixed is not None:
-            return self._normalize(input, Pooling("batch"), fixed)
+            return self._normalize(input, _CHANNELS, fixed)
+        return self._normalize_batch(input, self._to_update(self.num_batches_tracked))
+
+    def _normalize_batch(
+        self, input: Tensor, running: Running | None, given: Given | None = None
+    ) -> Tensor:
         check_pool_size(values_per_channel(input), input.shape)
-        running = self._to_update(self.num_batches_tracked)
-        return self._normalize(input, Pooling("batch"), running=running)
+        return self._normalize(input, _CHANNELS, None, running, given)
 
 
 class BatchNormalNorm1d(BatchNormalNorm):
@@ -47,12 +56,13 @@ class BatchNormalNorm2d(BatchNormalNorm):
     with its own :math:`\hat\lambda`, given noise, then scaled and shifted. In evaluation the
     buffers ``running_mean``, ``running_var`` and ``running_lambda`` take the place of the batch's
     statistics, and there is no noise. The transform grows as a power, so input far outside the
-    training range gives very large output, up to the dtype's largest value.
+    training range gives very large output, up to the dtype's largest value,
+    unless ``stretch_limit`` is set.
 
     The arguments are torch's, then those of :class:`NormalNorm`. A checkpoint of torch's layer
-    loads, with ``running_lambda`` at 1. Unlike torch's layer, this one accepts ``eps=0``, leaves a
-    channel's running statistics alone when that channel holds a NaN or an infinity, and keeps them
-    in float32 when the layer is float16.
+    loads, with ``running_lambda`` at 1, and so does one of the paper's authors' layer. Unlike
+    torch's layer, this one accepts ``eps=0``, leaves a channel's running statistics alone when that
+    channel holds a NaN or an infinity, and keeps them in float32 when the layer has 16 bits.
 
     Example:
         >>> import torch

@@ -9,7 +9,7 @@ from torch.types import Device
 
 from . import _checks
 from . import functional as F
-from ._base import check_pool_size
+from ._base import check_dtype, check_pool_size
 from ._reference import working_dtype
 from ._spec import Pooling, is_channels_last, lay_out
 from ._tracking import count_batch, track
@@ -44,6 +44,7 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm):
     """
 
     _ranks = (4,)
+    _options = tuple(name for name in _checks.OPTIONS if name != "backend")
     running_whitening: Tensor | None
 
     def __init__(
@@ -87,12 +88,16 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm):
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         self._check_channels(input)
-        self._check_dtype(input)
+        check_dtype(input, self.weight)
+        if self.backend == "fused":
+            raise RuntimeError('backend="fused" cannot run this call: whitening has no kernel')
         groups = (input.size(1) // self.group_size, self.group_size)
         u = input.to(working_dtype(input)).flatten(2).unflatten(1, groups)
         with _full_precision(u):
             h, lam = self._whiten(u, input)
-        y = F.add_noise(F.psi(h, lam, self.stretch_limit), _POOL, self._settings().noise_factor)
+        y = F.add_noise(
+            F.psi(h, lam, self.stretch_limit), _POOL, self._settings(self.eps).noise_factor
+        )
         weight, bias = (p if p is None else p.view(*groups, 1) for p in (self.weight, self.bias))
         output = saturate(F.affine(y, weight, bias), input.dtype).reshape(input.shape)
         return lay_out(output, is_channels_last(input, Pooling("batch")))

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 from torch.types import Device
 
 from . import _checks
@@ -19,6 +20,8 @@ class GroupNormalNorm(NormalNorm):
         >>> GroupNormalNorm(2, 6)(torch.rand(4, 6, 8, 8)).shape
         torch.Size([4, 6, 8, 8])
     """
+
+    _function = "group_norm"
 
     def __init__(
         self,
@@ -47,6 +50,8 @@ class GroupNormalNorm(NormalNorm):
         self._register_affine((self.num_channels,), affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
+        if isinstance(input, Proxy):  # torch.fx is tracing this layer alone.
+            return self._as_one_node(input, (input,), {})
         if input.dim() < 2:
             raise RuntimeError(
                 f"Expected at least 2 dimensions for input tensor but received {input.dim()}"

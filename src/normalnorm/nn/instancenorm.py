@@ -2,17 +2,22 @@
 
 import math
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.types import Device
 
-from ._running import RunningNormalNorm
+from ._base import Given
+from ._running import STATISTICS, RunningNormalNorm
 from ._spec import Backend, Pooling
+from ._tracking import Running
 
 
 class InstanceNormalNorm(RunningNormalNorm):
     """The base of the layers whose pool is one channel of one sample."""
+
+    _function = "instance_norm"
 
     def __init__(
         self,
@@ -62,14 +67,28 @@ class InstanceNormalNorm(RunningNormalNorm):
         running = self._running()
         if running is not None and self.track_running_stats and not self.training:
             return self._normalize(input, Pooling("batch"), running)
-        size = math.prod(input.shape[2:])
-        if size == 1:
+        # As in torch, batches are not counted, and momentum=None holds the statistics still.
+        return self._normalize_instances(input, self._to_update(counter=None))
+
+    def _normalize_instances(
+        self, input: Tensor, running: Running | None, given: Given | None = None
+    ) -> Tensor:
+        if math.prod(input.shape[2:]) == 1:
             raise ValueError(
                 f"Expected more than 1 spatial element when training, got input size {input.shape}"
             )
-        # As in torch, batches are not counted, and momentum=None holds the statistics still.
-        pooling = Pooling("group", input.size(1))
-        return self._normalize(input, pooling, running=self._to_update(counter=None))
+        return self._normalize(input, Pooling("group", input.size(1)), None, running, given)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *args: Any
+    ) -> None:
+        """As torch does, refuse statistics from the time when they were tracked by default."""
+        keys = [prefix + name for name in STATISTICS[:2] if prefix + name in state_dict]
+        if keys and "version" not in local_metadata and not self.track_running_stats:
+            args[-1].append(f"Unexpected running statistics {keys}, with track_running_stats=False")
+            for key in keys:
+                del state_dict[key]
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args)
 
 
 class InstanceNormalNorm1d(InstanceNormalNorm):

@@ -1,9 +1,10 @@
 """The counterpart of torch's LayerNorm."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 from torch.types import Device
 
 from . import _checks
@@ -23,6 +24,8 @@ class LayerNormalNorm(NormalNorm):
         >>> layer(torch.tensor([0.0, 1, 1, 2, 4, 15])).detach()
         tensor([-1.4971, -0.9377, -0.9377, -0.5084,  0.0313,  0.6494])
     """
+
+    _function = "layer_norm"
 
     def __init__(
         self,
@@ -49,31 +52,39 @@ class LayerNormalNorm(NormalNorm):
         self.register_forward_pre_hook(_insist_on_being_called)
 
     def forward(self, input: Tensor) -> Tensor:
+        if isinstance(input, Proxy):  # torch.fx is tracing this layer alone.
+            return self._as_one_node(input, (input,), {})
         if input.is_nested:
-            return self._forward_nested(input)
-        rank = len(self.normalized_shape)
-        if input.shape[-rank:] != self.normalized_shape:
-            raise RuntimeError(
-                f"Given normalized_shape={list(self.normalized_shape)}, expected input whose shape "
-                f"ends with it, but got input of size {list(input.shape)}"
-            )
+            return over_nested(self.forward, input)
+        check_trailing_shape(input, self.normalized_shape)
         if autocasts_to_float32(input):
             input = input.float()
-        return self._normalize(input, Pooling("layer", rank))
-
-    def _forward_nested(self, input: Tensor) -> Tensor:
-        if input.layout == torch.jagged:
-            offsets, lengths = input.offsets(), input.lengths()  # type: ignore[attr-defined]
-            ragged = [isinstance(size, torch.SymInt) for size in input.shape].index(True)
-            values = self.forward(input.values())
-            return torch.nested.nested_tensor_from_jagged(values, offsets, lengths, ragged)
-        return torch.nested.as_nested_tensor([self.forward(part) for part in input.unbind()])
+        return self._normalize(input, Pooling("layer", len(self.normalized_shape)))
 
     def extra_repr(self) -> str:
         return (
             f"{self.normalized_shape}, eps={self.eps}, "
             f"elementwise_affine={self.elementwise_affine}, {super().extra_repr()}"
         )
+
+
+def check_trailing_shape(input: Tensor, shape: tuple[int, ...]) -> None:
+    """Refuse input whose last dimensions are not a pool's."""
+    if input.shape[-len(shape) :] != shape:
+        raise RuntimeError(
+            f"Given normalized_shape={list(shape)}, expected input whose shape ends with it, "
+            f"but got input of size {list(input.shape)}"
+        )
+
+
+def over_nested(function: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
+    """Apply a function of the last dimensions to a nested tensor, and keep its structure."""
+    if input.layout == torch.jagged:
+        offsets, lengths = input.offsets(), input.lengths()  # type: ignore[attr-defined]
+        ragged = [isinstance(size, torch.SymInt) for size in input.shape].index(True)
+        values = function(input.values())
+        return torch.nested.nested_tensor_from_jagged(values, offsets, lengths, ragged)
+    return torch.nested.as_nested_tensor([function(part) for part in input.unbind()])
 
 
 def _insist_on_being_called(module: nn.Module, args: tuple[Tensor, ...]) -> None:

@@ -1,20 +1,24 @@
 """The batch layer over the joined batch of several processes."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.types import Device
 
 from . import _swap
-from ._base import check_pool_size
+from ._base import Given, check_dtype, check_pool_size
 from ._pool import pool_maxima
 from ._reference import reference, working_dtype
 from ._spec import Backend, Pooling
 from ._stream import draw_seed
-from ._tracking import count_batch, track
+from ._subclass import ConvertedSubclass
+from ._tracking import Running, count_batch, track
 from .batchnorm import (
     BatchNormalNorm,
     BatchNormalNorm1d,
@@ -72,23 +76,26 @@ class SyncBatchNormalNorm(BatchNormalNorm):
         )
         self.process_group = process_group
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _normalize_batch(
+        self, input: Tensor, running: Running | None, given: Given | None = None
+    ) -> Tensor:
         distributed = self.training and dist.is_available() and dist.is_initialized()
         if not distributed or dist.get_world_size(self.process_group) == 1:
-            return super().forward(input)
-        self._check_input_dim(input)
-        self._check_channels(input)
-        self._check_dtype(input)
+            return super()._normalize_batch(input, running, given)
+        if self.backend == "fused":
+            raise RuntimeError('backend="fused" cannot run this call: no kernel synchronizes')
+        weight, bias, eps = given or (self.weight, self.bias, self.eps)
+        check_dtype(input, weight)
         pool = _JoinedChannels(input, self.process_group)
         if values_per_channel(input) <= 1:  # Otherwise the total need not be read off the device.
             check_pool_size(int(pool.size), input.shape)
         z = _own_draws(input) if self.noise_factor else None
         output, batch = reference(
-            input, Pooling("batch"), self.weight, self.bias, None, self._settings(), z, pool=pool
+            input, Pooling("batch"), weight, bias, None, self._settings(eps), z, pool=pool
         )
-        if self.track_running_stats:
-            momentum = count_batch(self.num_batches_tracked, batch, self.momentum)
-            track(self._running(), batch, pool.size, momentum)
+        if running is not None:
+            momentum = count_batch(running.counter, batch, running.momentum)
+            track(running.statistics, batch, pool.size, momentum)
         return output
 
     @classmethod
@@ -97,17 +104,41 @@ class SyncBatchNormalNorm(BatchNormalNorm):
     ) -> nn.Module:
         """Synchronize a model's batch layers, keeping their parameters, statistics and settings.
 
-        ``BatchNormalNorm1d``, ``2d`` and ``3d`` become this layer; torch's method of the same name
-        does not see them. Plain BatchNorm layers are passed on to that method.
+        ``BatchNormalNorm1d``, ``2d`` and ``3d`` become this layer, and so do converted subclasses,
+        which keep what they add. Torch's method of the same name does not see them. Plain
+        BatchNorm layers are passed on to that method.
+
+        Warns:
+            UserWarning: Names the batch layers that are left, since they would lose what their
+                class adds.
         """
 
         def replace(old: nn.Module) -> nn.Module | None:
-            if type(old) not in (BatchNormalNorm1d, BatchNormalNorm2d, BatchNormalNorm3d):
-                return None
-            return _swap.succeed(old, cls, old.num_features, process_group=process_group)
+            converted = isinstance(old, ConvertedSubclass) and isinstance(old, BatchNormalNorm)
+            if converted or type(old) in (BatchNormalNorm1d, BatchNormalNorm2d, BatchNormalNorm3d):
+                original = old._original if isinstance(old, ConvertedSubclass) else None
+                new = _swap.succeed(old, cls, old.num_features, original=original)
+                new.process_group = process_group
+                return new
+            plain = type(old).forward in (_BatchNorm.forward, nn.SyncBatchNorm.forward)
+            if plain and not old._modules and not isinstance(old, LazyModuleMixin):
+                return nn.SyncBatchNorm.convert_sync_batchnorm(old, process_group)
+            return None
 
-        module = _swap.swap(module, _swap.plan(module, replace))
-        return nn.SyncBatchNorm.convert_sync_batchnorm(module, process_group)
+        replacements = _swap.plan(module, replace)
+        left = [
+            (name, layer)
+            for name, layer in module.named_modules()
+            if isinstance(layer, _BatchNorm | BatchNormalNorm) and layer not in replacements
+            if not isinstance(layer, nn.SyncBatchNorm | SyncBatchNormalNorm)
+        ]
+        if left:
+            warnings.warn(
+                f"convert_sync_batchnorm left these unsynchronized: {_swap.listing(left)}. "
+                "For a subclass of torch's layer, call convert with subclasses=True first.",
+                stacklevel=2,
+            )
+        return _swap.swap(module, replacements)
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.dim() < 2:
