@@ -32,6 +32,7 @@ sphinx:
     explorer_frames: book/_ext
     launch_buttons: book/_ext
     page_repairs: book/_ext
+    portable: book/_ext
     section_search: book/_ext
   recursive_update: true
   config:

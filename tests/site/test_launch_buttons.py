@@ -36,9 +36,9 @@ def test_an_address_gives_binder_and_a_colab_copy_that_installs_itself(build, tm
     site = build(tmp_path)
 
     assert launch_links(site) == [
-        "https://mybinder.org/v2/gh/OWNER/NAME/main?urlpath=lab/tree/book/intro.ipynb",
-        "https://colab.research.google.com/github/OWNER/NAME/blob/gh-pages/colab/book/intro.ipynb",
+        "https://mybinder.org/v2/gh/OWNER/NAME/main?urlpath=lab/tree/notebooks/intro.ipynb",
+        "https://colab.research.google.com/github/OWNER/NAME/blob/gh-pages/notebooks/intro.ipynb",
     ]
-    setup, *rest = nbformat.read(site / "colab/book/intro.ipynb", as_version=4).cells
-    assert "https://github.com/OWNER/NAME" in setup.source
-    assert rest == cells
+    first, title = nbformat.read(site / "notebooks/intro.ipynb", as_version=4).cells
+    assert "normalnorm[notebooks] @ git+https://github.com/OWNER/NAME@main" in first.source
+    assert title.source == "# A chapter"
