@@ -280,7 +280,7 @@ def test_a_pass_that_escapes_the_transform_says_so(kind):
 
 
 def test_a_wrong_shape_is_refused(plain, backend):
-    with pytest.raises((RuntimeError, ValueError), match="shape|size"):
+    with pytest.raises((RuntimeError, ValueError), match=r"shape|size"):
         converted(plain, backend=backend)(torch.rand(3, 6, 5, 6))
 
 

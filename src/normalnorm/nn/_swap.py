@@ -29,7 +29,7 @@ def swap(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> nn.Mo
         _hand_over_hooks(old, new)
     for parent in [*model.modules(), *replacements.values()]:
         for name, child in parent._modules.items():  # named_children() lists a shared child once
-            if child in replacements:
+            if child is not None and child in replacements:
                 parent._modules[name] = replacements[child]
     return replacements.get(model, model)
 
