@@ -15,8 +15,8 @@ class Citations:
         self.works = works
         self.cited = set(cited)
 
-    def cite(self, style: str, keys: list[str]) -> str:
-        """Link each work to its own address, or else to the page's list."""
+    def cite(self, style: str, keys: list[str], otherwise: str) -> str:
+        """Link each work to its own address, if it has one."""
         links = []
         for key in keys:
             if key not in self.works.entries:
@@ -30,7 +30,7 @@ class Citations:
             who = " and ".join(names) if len(names) < 3 else f"{names[0]} et al."
             year = work.fields["year"]
             words = f"{who} ({year})" if style == "t" else f"{who}, {year}"
-            links.append(f"[{words}]({work.fields.get('url', '#References')})")
+            links.append(f"[{words}]({work.fields.get('url', otherwise)})")
         return "; ".join(links) if style == "t" else f"({'; '.join(links)})"
 
     def listed(self) -> str:

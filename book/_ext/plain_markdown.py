@@ -7,7 +7,7 @@ see it raw.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from itertools import pairwise
 
 from myst_parser.mdit_to_docutils.base import default_slugify
 
@@ -45,8 +45,8 @@ class Outline:
 
     Attributes:
         headings: The text of each heading so far.
-        sections: Jupyter's anchor for each heading, by MyST's slug for it.
-        labels: The same for each labelled directive, which stands for the heading above it.
+        sections: The same, by MyST's slug for each.
+        labels: The heading above each labelled directive, by its label.
         exercises: How many there have been.
     """
 
@@ -63,7 +63,7 @@ class Outline:
         if found["heading"]:
             self.headings.append(found["heading"])
             slug = default_slugify(MATHEMATICS.sub("", found["heading"]))
-            self.sections.setdefault(slug, anchor(found["heading"]))
+            self.sections.setdefault(slug, found["heading"])
         if found["term"]:
             return f"- **{found['term']}:** "
         if not found["name"]:
@@ -75,7 +75,7 @@ class Outline:
             self.exercises += 1
             heading = self.rewrite(f"### Exercise {self.exercises}{title and ': '}{title}")
         if label := re.search(r"^:label: *(\S+)", found["options"], re.MULTILINE):
-            self.labels[label[1]] = anchor(self.headings[-1])
+            self.labels[label[1]] = self.headings[-1]
         kind = name.removeprefix("prf:")
         if name == "exercise":
             return f"{heading}\n\n{self.rewrite(body)}"
@@ -85,14 +85,15 @@ class Outline:
             return quoted(title or name.title(), self.rewrite(body))
         if name != kind and kind in STATEMENTS:
             return quoted(f"{kind.title()}{title and ': '}{title}", self.rewrite(body))
-        if name == "eval-rst" and (modules := re.findall(r"automodule:: (\S+)", body)):
+        if name == "eval-rst" and (modules := re.findall(r"module:: (\S+)", body)):
             return "\n\n".join(f'Run `help("{module}")` in a cell.' for module in modules)
         raise NotPortableError(f"the directive {{{name}}} has no plain form")
 
 
-def anchor(heading: str) -> str:
-    """Return the fragment by which JupyterLab and GitHub know a heading."""
-    return quote(re.sub(r"[`*]", "", heading).replace(" ", "-"), safe="")
+def sections(text: str) -> list[str]:
+    """Cut Markdown before each heading."""
+    cuts = [found.start() for found in BLOCK.finditer(text) if found["heading"]]
+    return [part for a, b in pairwise([0, *cuts, None]) if (part := text[a:b].strip())]
 
 
 def quoted(title: str, body: str) -> str:

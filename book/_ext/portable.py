@@ -19,7 +19,7 @@ import yaml
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from plain_citations import Citations
-from plain_markdown import LINK, NotPortableError, Outline, rewrite_inline
+from plain_markdown import LINK, NotPortableError, Outline, rewrite_inline, sections
 from pybtex.database import BibliographyData, parse_file
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ SOLUTION = re.compile(r"^:::\{solution-(start|end)\}.*\n(?::\w.*\n)*:::$", re.MU
 BIBLIOGRAPHY = re.compile(r"^:::\{bibliography\}\n(?::\w.*\n)*:::$", re.MULTILINE)
 
 CHECK = """\
-# This notebook needs the normalnorm package. Run this cell, and it says how to install it.
+# This notebook needs the normalnorm package. If that is missing, this cell says how to get it.
 {on_colab}try:
-    import ipywidgets, sympy, normalnorm.viz
+    import normalnorm.viz, ipywidgets, pandas, sympy
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"{{error}}. Paste this line into a cell{where}, run it, and start again:\\n"
@@ -101,7 +101,7 @@ def plain_cells(cells: list[NotebookNode], outline: Outline) -> Iterator[Noteboo
                 solution = None
             elif text := outline.rewrite(part).strip():
                 if solution is None:
-                    yield new_markdown_cell(text)
+                    yield from map(new_markdown_cell, sections(text))
                 else:
                     solution.append(text)
     if solution:
@@ -161,7 +161,10 @@ class Edition:
     def _text(self, page: str) -> str:
         notebook, citations = nbformat.from_dict(self.pages[page]), Citations(self.works)
         follow = partial(self._follow, page)
-        inline = partial(rewrite_inline, cite=citations.cite, follow=follow)
+        # JupyterLab looks for a heading in every open tab, so each page's has words of its own.
+        references = f"References for {Path(page).stem}"
+        cite = partial(citations.cite, otherwise=f"#{references.replace(' ', '-')}")
+        inline = partial(rewrite_inline, cite=cite, follow=follow)
         for cell in notebook.cells:
             if cell.cell_type == "markdown":
                 cell.source = inline(cell.source)
@@ -170,7 +173,7 @@ class Edition:
             if computed_text(cell):
                 # The same links are in the code, which writes its sentences again when it is run.
                 cell.source = LINK.sub(lambda link: f"]({follow(link[1])})", cell.source)
-        ending = [f"## References\n\n{citations.listed()}"] if citations.cited else []
+        ending = [f"## {references}\n\n{citations.listed()}"] if citations.cited else []
         ending += self._neighbours(page)
         notebook.cells += map(new_markdown_cell, ending)
         if page.endswith(".md"):
@@ -205,8 +208,18 @@ class Edition:
             # A label may be named from any page, and a heading only with its own.
             known = outline.labels | (outline.sections if other == linked else {})
             if name in known and (other == linked or not file):
-                return f"{'' if other == page else posixpath.basename(other)}#{known[name]}"
+                fragment = self._fragment(other, known[name])
+                return f"{'' if other == page else posixpath.basename(other)}#{fragment}"
         raise NotPortableError(f"the link to {address} leads to no page, heading or label")
+
+    def _fragment(self, page: str, heading: str) -> str:
+        """Return the name by which Jupyter knows a heading, or else the cell that it begins."""
+        name = re.sub(r"[`*]", "", heading).replace(" ", "-")
+        # A browser escapes any other character, and JupyterLab does not undo that.
+        if page.endswith(".md") or re.fullmatch(r"[\w?!:,.()-]+", name, re.ASCII):
+            return name
+        first_lines = [cell.source.split("\n")[0].lstrip("# ") for cell in self.pages[page].cells]
+        return f"cell-id=cell-{1 + first_lines.index(heading)}"
 
 
 def publish(app: "Sphinx", failure: Exception | None) -> None:
