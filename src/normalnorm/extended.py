@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from normalnorm._columns import Array, as_columns, as_finite, as_float, blockwise
-from normalnorm._exponential import grow, log_distance
+from normalnorm._exponential import excess, grow, log_distance
 from normalnorm._halves import Halves
 from normalnorm.likelihood import CONSTANT, mle_lambda, newton_lambda, nll
+from normalnorm.standardized import standardize
 
 
 def psi_extended(h: ArrayLike, right: ArrayLike, left: ArrayLike) -> Array:
@@ -41,6 +42,13 @@ def psi_extended(h: ArrayLike, right: ArrayLike, left: ArrayLike) -> Array:
     return grow(log_distance(h), np.where(h < 0, -left, right))
 
 
+def standardized_extended(h: Array, right: ArrayLike, left: ArrayLike) -> Array:
+    """Transform each row of standardized values, and standardize again, with no overflow."""
+    w = log_distance(h)
+    k = np.where(h < 0, -np.expand_dims(left, -1), np.expand_dims(right, -1))
+    return standardize(grow(w, k, excess((k * w).max(axis=-1, keepdims=True))), axis=-1)
+
+
 def nll_extended(h: ArrayLike, right: ArrayLike, left: ArrayLike, *, axis: int = 0) -> Array:
     r"""Return the profile negative log-likelihood of two exponents, in nats per sample.
 
@@ -60,7 +68,7 @@ def nll_extended(h: ArrayLike, right: ArrayLike, left: ArrayLike, *, axis: int =
     """
     pairs = np.stack(np.broadcast_arrays(as_finite(right, "right"), as_finite(left, "left")), -1)
 
-    def on_block(rows: Array, index: Array) -> list[Array]:
+    def on_block(rows: Array, index: np.ndarray) -> list[Array]:
         eta = pairs.reshape(-1, 2)[index]
         positive, negative = _signs(rows)
         both, result = positive & negative, np.empty(len(rows))
@@ -120,7 +128,7 @@ def mle_exponents(h: ArrayLike, *, axis: int = 0) -> tuple[Array, Array]:
     """
 
     def search(halves: Halves) -> Array:
-        exists = (halves.u < 1).any(axis=1)
+        exists = halves.u.min(axis=1) < 1
         result = np.full((len(exists), 2), np.nan)
         exponents, converged = halves.select(exists).descend(math.inf)
         result[exists] = np.where(converged[:, None], exponents, np.nan)

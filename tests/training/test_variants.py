@@ -73,6 +73,15 @@ def test_an_option_that_would_do_nothing_is_refused(options):
         Recipe(**options)
 
 
+@pytest.mark.parametrize("transform", ["log", "power"])
+def test_a_layer_that_was_pickled_with_a_flag_for_its_transform_still_runs(skewed, transform):
+    layer = swapped(transform=transform, noise="dropout").eval()
+    state = {key: value for key, value in vars(layer).items() if key not in ("transform", "alpha")}
+    old = SwappedNorm.__new__(SwappedNorm)
+    old.__setstate__(state | {"squashes": transform == "log"})
+    assert torch.equal(old(skewed), layer(skewed))
+
+
 def hard_batches():
     rng = np.random.default_rng(0)
     yield from (quantile_batch(name, 512) for name in BATCH_NAMES)

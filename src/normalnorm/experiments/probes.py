@@ -1,31 +1,20 @@
 """What the values look like inside a trained network's normalization layers."""
 
+import warnings
+from collections import deque
 from collections.abc import Iterator
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from normalnorm import newton_lambda, standardize
 from normalnorm._columns import Array
 from normalnorm.experiments.shapes import rounded
-from normalnorm.nn import GroupNormalNorm, InstanceNormalNorm2d, LayerNormalNorm, NormalNorm
+from normalnorm.experiments.taps import Call, passed_over, watching
 from normalnorm.normality import qq_r2
 from normalnorm.training.loop import Trainer
-from normalnorm.training.variants import SwappedNorm
-
-_LAYERS = (
-    NormalNorm,
-    SwappedNorm,
-    nn.BatchNorm1d,
-    nn.BatchNorm2d,
-    nn.LayerNorm,
-    nn.GroupNorm,
-    nn.InstanceNorm2d,
-)
 
 
 @dataclass(frozen=True)
@@ -36,7 +25,7 @@ class LayerProbe:
         name: The layer's name in the model.
         before: The standardized values :math:`h`.
         after: The values :math:`x` that the layer goes on to scale and shift. For torch's layers
-            these are :math:`h` again.
+            these are :math:`h` again. Torch's RMSNorm does not centre them.
     """
 
     name: str
@@ -62,9 +51,12 @@ class LayerProbe:
 def probe_layers(model: nn.Module, images: Tensor) -> Iterator[LayerProbe]:
     """Run a model in evaluation, and yield a probe of each normalization layer as it was called.
 
-    The model is left as it was. A layer with no pool of three values that differ is passed over.
+    It sees the layers that :func:`diagnose` sees, but keeps every value, and gives what each layer
+    really makes of them. The model is left as it was. A layer with no pool of three values that
+    differ is passed over, and one that is not seen to normalize is named in a warning.
 
     Example:
+        >>> import torch
         >>> from normalnorm.nn import BatchNormalNorm1d
         >>> layer = BatchNormalNorm1d(1, track_running_stats=False)
         >>> skewed = -torch.linspace(0.001, 0.999, 500).log().view(-1, 1)
@@ -72,28 +64,24 @@ def probe_layers(model: nn.Module, images: Tensor) -> Iterator[LayerProbe]:
         >>> probe.r2_before.round(2), probe.r2_after.round(2)
         (array([0.82]), array([0.96]))
     """
-    inner = {m.inner for m in model.modules() if isinstance(m, SwappedNorm)}
-    names = {
-        m: name for name, m in model.named_modules() if isinstance(m, _LAYERS) and m not in inner
-    }
-    modes = {module: module.training for module in model.modules()}
-    calls: list[tuple[Any, Tensor]] = []
-    hooks = [
-        m.register_forward_pre_hook(lambda m, u: calls.append((m, u[0].clone()))) for m in names
-    ]
-    try:
-        with torch.no_grad():
-            model.eval()(images)
-    finally:
-        for hook in hooks:
-            hook.remove()
-        for module, mode in modes.items():
-            module.training = mode
-    for layer, u in calls:
-        before, after = _around_the_transform(layer, u)
+    calls: deque[tuple[str, Tensor, Tensor]] = deque()
+
+    def keep(call: Call) -> None:
+        if call.values.numel():
+            h, x = call.replay()
+            before = _columns(call, h)
+            calls.append((call.module, before, before if x is h else _columns(call, x)))
+
+    with watching(model, keep):
+        model(images)
+    for name, why in passed_over(model, [name for name, *_ in calls]).items():
+        warnings.warn(f"no probe of {name!r}: {why}", stacklevel=2)
+    while calls:
+        name, *sides = calls.popleft()
+        before, after = (side.double().numpy() for side in sides)
         varied = np.ptp(before, axis=0) > 0
         if len(before) >= 3 and varied.any():
-            yield LayerProbe(names[layer], before[:, varied], after[:, varied])
+            yield LayerProbe(name, before[:, varied], after[:, varied])
 
 
 def summarize(trainer: Trainer) -> dict[str, Any]:
@@ -109,33 +97,7 @@ def summarize(trainer: Trainer) -> dict[str, Any]:
     }
 
 
-@torch.no_grad()
-def _around_the_transform(layer: Any, u: Tensor) -> tuple[Array, Array]:
-    """Ask a copy of the layer for x, and then, with its transform off, for h."""
-    if isinstance(layer, SwappedNorm):
-        h, x = _around_the_transform(layer.inner, u)
-        if isinstance(layer.inner, NormalNorm):
-            return h, x
-        twin = deepcopy(layer).eval()
-        return h, _pools(layer, twin.reshape(twin.inner(u).double()))
-    twin = deepcopy(layer).eval()
-    twin.weight = twin.bias = None
-    after = _pools(layer, twin(u))
-    if not isinstance(twin, NormalNorm):
-        return after, after
-    twin.alpha = 0.0
-    if isinstance(running := getattr(twin, "running_lambda", None), Tensor):
-        running.fill_(1)
-    return _pools(layer, twin(u)), after
-
-
-def _pools(layer: nn.Module, values: Tensor) -> Array:
-    if isinstance(layer, nn.LayerNorm | LayerNormalNorm):
-        rows = values.reshape(-1, int(np.prod(layer.normalized_shape)))
-    elif isinstance(layer, nn.GroupNorm | GroupNormalNorm):
-        rows = values.reshape(len(values) * layer.num_groups, -1)
-    elif isinstance(layer, nn.InstanceNorm2d | InstanceNormalNorm2d):
-        rows = values.flatten(0, 1).flatten(1)
-    else:
-        rows = values.transpose(0, 1).flatten(1)
-    return rows.cpu().double().numpy().T
+def _columns(call: Call, values: Tensor) -> Tensor:
+    """Return a copy on the CPU with a column for each pool."""
+    rows = call.by_pool(values).flatten(-len(call.dims))
+    return rows.reshape(-1, rows.size(-1)).to("cpu", copy=True).T

@@ -1,6 +1,7 @@
 """The batch layer with one step of Algorithm 1 swapped for another, as the studies need."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from normalnorm.nn import functional as F
 from normalnorm.training.recipe import Recipe
 
 _POOL = (0, 2, 3)
+_MOMENTUM = 0.1  # As for the mean and the variance.
 # A floor on each half's curvature. A Gaussian pool has 0.18, and a constant one 0.
 _LEAST_CURVATURE = 1e-4
 
@@ -103,6 +105,16 @@ class SwappedNorm(nn.Module):
         self.weight = nn.Parameter(torch.ones(channels, 1, 1))
         self.bias = nn.Parameter(torch.zeros(channels, 1, 1))
 
+    @property
+    def squashes(self) -> bool:
+        """Whether the transform is the fixed squashing."""
+        return self.transform == "log"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "squashes" in state:  # Version 0.1 pickled this flag, and had two transforms.
+            state["transform"] = "log" if state.pop("squashes") else "power"
+        super().__setstate__(state)
+
     def forward(self, u: Tensor) -> Tensor:
         """Standardize, transform, add noise in training, then scale and shift."""
         x = self.reshape(self.inner(u))
@@ -111,14 +123,14 @@ class SwappedNorm(nn.Module):
     def reshape(self, h: Tensor) -> Tensor:
         """Apply to ``inner``'s output whatever transform it has not applied itself."""
         if self.transform != "extended":
-            return F.signed_log(h) if self.transform == "log" else h
+            return F.signed_log(h) if self.squashes else h
         h = h.to(torch.promote_types(h.dtype, torch.float32))
         if not self.training and self.inner.running_mean is not None:
             return psi_extended(h, *self.running_exponents[..., None, None].unbind())
         exponents = 1 + self.alpha * (torch.stack(estimate_exponents(h, _POOL)) - 1)
         if self.training:
             old, new = self.running_exponents, exponents.detach().flatten(1)
-            moved = old + self.inner.momentum * (new - old)
+            moved = old + _MOMENTUM * (new - old)
             old.copy_(torch.where(moved.isfinite(), moved, old))
         return psi_extended(h, *exponents.unbind())
 

@@ -1,0 +1,224 @@
+"""``diagnose``: how Gaussian the values are that a model's layers standardize, and the report."""
+
+import base64
+import io
+import operator
+import warnings
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from html import escape
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from normalnorm._progress import progress_bar
+from normalnorm.experiments.feeding import Padding, aligned, arguments
+from normalnorm.experiments.gaussianity import LayerDiagnosis, measure
+from normalnorm.experiments.sampling import Sample
+from normalnorm.experiments.taps import Call, passed_over, watching
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+# The printed columns: each field's heading and decimals.
+_COLUMNS = {
+    "skewness": ("skew", 2),
+    "abs_skewness": ("|skew|", 2),
+    "kurtosis": ("kurtosis", 1),
+    "lam": ("λ", 2),
+    "r2": ("R²", 3),
+    "r2_psi": ("after ψ", 3),
+    "r2_extended": ("two exp.", 3),
+    "r2_gaussian": ("Gaussian", 3),
+}
+_MOST_THREADS = 8  # Each holds about 15 MB.
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """What :func:`diagnose` found. It prints as a table, and shows :meth:`plot` too in a notebook.
+
+    Attributes:
+        layers: A row for each layer, by name, in the order of the calls. A module that normalizes
+            again in one forward pass has the further rows ``name#2``, ``name#3`` and so on.
+        unmeasured: The layers that have no row, each with the reason.
+        notes: What a reader of some rows should know, such as pools that were left out.
+    """
+
+    layers: dict[str, LayerDiagnosis]
+    unmeasured: dict[str, str]
+    notes: list[str]
+
+    def worst(self, count: int = 3) -> list[str]:
+        """Return the names of the layers whose R² falls furthest short of a Gaussian sample's."""
+        gaps = {name: row.r2 - row.r2_gaussian for name, row in self.layers.items()}
+        return sorted(gaps, key=gaps.__getitem__)[:count]
+
+    def to_dataframe(self) -> "DataFrame":
+        """Return the rows, indexed by layer, with every field but ``typical``. Needs pandas."""
+        from pandas import DataFrame
+
+        rows = {name: vars(row) for name, row in self.layers.items()}
+        frame = DataFrame.from_dict(rows, orient="index").rename_axis("layer")
+        return frame.drop(columns="typical", errors="ignore")
+
+    def plot(self) -> "Figure":
+        """Draw R² by depth, and Q–Q plots from the worst layers. Needs Matplotlib."""
+        from normalnorm.experiments.drawing import draw
+
+        return draw(self.layers, self.worst())
+
+    def __repr__(self) -> str:
+        cells = self._cells()
+        first, *widths, _ = (max(map(len, column)) for column in zip(*cells, strict=True))
+        lines = [
+            "  ".join([name.ljust(first), *map(str.rjust, numbers, widths), verdict])
+            for name, *numbers, verdict in cells
+        ]
+        return "\n".join([*(lines if self.layers else []), *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        parts = [f"<p>{escape(remark)}</p>" for remark in self._remarks()]
+        if self.layers:
+            header, *rows = (
+                "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
+                for i, row in enumerate(self._cells())
+                for tag in ["td" if i else "th"]
+            )
+            parts.insert(
+                0,
+                '<div tabindex="0" style="max-height:24em;overflow:auto;white-space:nowrap">'
+                f'<table class="dataframe"><thead><tr>{header}</tr></thead>'
+                f"<tbody><tr>{'</tr><tr>'.join(rows)}</tr></tbody></table></div>",
+            )
+        if self.layers and find_spec("matplotlib"):
+            picture = io.BytesIO()
+            self.plot().savefig(picture, format="png", dpi=130)
+            parts.insert(
+                0,
+                f'<img src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}" '
+                'width="700" alt="R² by depth, and Q–Q plots from the least Gaussian layers">',
+            )
+        return "".join(parts)
+
+    def _cells(self) -> list[list[str]]:
+        return [["layer", *(heading for heading, _ in _COLUMNS.values()), "verdict"]] + [
+            [
+                name or "(model)",
+                *(f"{getattr(row, key):z.{digits}f}" for key, (_, digits) in _COLUMNS.items()),
+                row.verdict,
+            ]
+            for name, row in self.layers.items()
+        ]
+
+    def _remarks(self) -> list[str]:
+        if not self.layers and not self.unmeasured:
+            return ["The model called no normalization layer."]
+        missing = [
+            f"Not measured: {name or '(model)'}: {why}." for name, why in self.unmeasured.items()
+        ]
+        return missing + self.notes
+
+
+def diagnose(
+    model: nn.Module, batches: Iterable[Any], *, pools: int = 32, values: int = 4096, seed: int = 0
+) -> Diagnosis:
+    """Measure how Gaussian the values are that each of a model's normalization layers takes in.
+
+    It sees torch's layers and ours, their subclasses, calls such as ``F.layer_norm``, and classes
+    written by hand, such as Hugging Face's RMSNorm. Each is measured over the pools that it
+    standardizes: channels, tokens, groups or instances. Any other layer is named in the report.
+
+    The model runs in evaluation and is left as it was. So a batch layer uses its running
+    statistics, and one that was never trained does not standardize. Memory does not grow with
+    the number of batches, since each layer keeps only a sample, drawn evenly from all of them.
+
+    Args:
+        model: Any model, converted or not, on any device.
+        batches: A DataLoader or other iterable, or one tensor or dict. A tuple gives the model as
+            many items as its ``forward`` requires, so labels may follow. A dict gives keyword
+            arguments. Padding is left out where there is an ``attention_mask``, a
+            ``decoder_attention_mask``, or torch's ``src_`` or ``tgt_key_padding_mask``.
+        pools: How many pools of each layer to keep, if it has so many. Of small tokens, groups or
+            instances it keeps up to eight times as many.
+        values: How many values of each pool to keep, if it has so many.
+        seed: Fixes the sample.
+
+    Raises:
+        ValueError: If there is no batch.
+
+    Example:
+        >>> skewed = -torch.linspace(0.001, 0.999, 500).log().view(-1, 1)
+        >>> report = diagnose(nn.Sequential(nn.BatchNorm1d(1)), skewed.split(100))
+        >>> row = report.layers["0"]
+        >>> row.verdict, round(row.r2, 2), round(row.r2_psi, 2)
+        ('skewed', 0.82, 0.96)
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    for name, value, least in ("pools", pools, 1), ("values", values, 3), ("seed", seed, 0):
+        if operator.index(value) < least:
+            raise ValueError(f"{name} must be at least {least}, not {value}")
+    samples: dict[str, Sample] = {}
+    unmasked: dict[str, None] = {}
+    padding = None
+
+    def keep(call: Call) -> None:
+        if not call.values.numel():
+            return
+        if call.name not in samples:
+            rng = np.random.default_rng([seed, len(samples)])
+            samples[call.name] = Sample(call, pools, values, rng)
+        mask = None if padding is None else padding.mask(call)
+        real = None if mask is None else aligned(mask, call)
+        if mask is not None and real is None:
+            unmasked[call.name] = None
+        samples[call.name].add(call, real)
+
+    batches = [batches] if isinstance(batches, Tensor | Mapping) else batches
+    for batch in progress_bar(batches, desc="running", unit="batch"):
+        args, kwargs = arguments(model, batch)
+        padding = Padding.of(model, args, kwargs)
+        with watching(model, keep):
+            model(*args, **kwargs)
+    if padding is None:
+        raise ValueError("batches is empty. If it is an iterator, it may have been used up")
+    report = _report(samples, passed_over(model, samples))
+    if unmasked:
+        report.notes.append(
+            f"The mask did not fit, so any padding counts, in: {', '.join(unmasked)}."
+        )
+    return report
+
+
+def _report(samples: dict[str, Sample], unmeasured: dict[str, str]) -> Diagnosis:
+    usable, notes = {}, []
+    for name, sample in samples.items():
+        faults = [_fault(pool) for pool in sample.pools]
+        kinds = " or ".join(sorted(set(filter(None, faults))))
+        if all(faults):
+            unmeasured[name] = f"its pools {kinds or 'are all padding'}"
+            continue
+        usable[name] = [p for p, fault in zip(sample.pools, faults, strict=True) if not fault]
+        if kinds:
+            count = len(faults) - len(usable[name])
+            notes.append(f"Left out of {name}: {count} of {len(faults)} pools, which {kinds}.")
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    with warnings.catch_warnings(), ThreadPoolExecutor(threads) as executor:
+        warnings.filterwarnings("ignore", ".* no minimizer", RuntimeWarning)
+        rows = executor.map(measure, usable.values())
+        bar = progress_bar(rows, desc="measuring", total=len(usable), unit="layer")
+        return Diagnosis(dict(zip(usable, bar, strict=True)), unmeasured, notes)
+
+
+def _fault(pool: np.ndarray) -> str:
+    if len(pool) < 3:
+        return "have fewer than three values"
+    if not np.isfinite(pool).all():
+        return "hold NaN or infinity"
+    return "are constant" if pool.min() == pool.max() else ""

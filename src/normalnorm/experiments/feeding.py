@@ -1,0 +1,118 @@
+"""How a batch becomes a model's arguments, and which of a layer's values are padding."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from normalnorm.experiments.taps import Call
+
+_IGNORED_LABEL = -100
+
+
+def arguments(model: nn.Module, batch: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Return what to call the model with, on the model's device.
+
+    A tuple gives as many items as ``forward`` requires, so that labels are left out, and then an
+    attention mask if one comes next. A dict gives the keys that ``forward`` accepts, or if there
+    are none, itself.
+    """
+    parameters = _signature(model).parameters
+    kinds = [parameter.kind for parameter in parameters.values()]
+    args, kwargs = [batch], {}
+    if isinstance(batch, Mapping):
+        takes_any = inspect.Parameter.VAR_KEYWORD in kinds
+        kwargs = {key: value for key, value in batch.items() if takes_any or key in parameters}
+        args = [] if kwargs else args
+    elif isinstance(batch, tuple | list):
+        if not batch or isinstance(batch[0], str):
+            raise TypeError(
+                f"a batch must hold tensors, not {batch!r:.60}: tokenize any text first"
+            )
+        required = sum(
+            p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+            for p in parameters.values()
+        )
+        args, rest = list(batch[: max(required, 1)]), batch[max(required, 1) :]
+        if len(args) == 1 and isinstance(args[0], Mapping):
+            return arguments(model, args[0])
+        if "attention_mask" in list(parameters)[len(args) :] and rest and _masks(rest[0], args[0]):
+            kwargs["attention_mask"] = rest[0]
+
+    def moved(value: Any) -> Any:
+        first = next(chain(model.parameters(), model.buffers()), None)
+        return value.to(first.device) if isinstance(value, Tensor) and first is not None else value
+
+    return [moved(value) for value in args], {key: moved(value) for key, value in kwargs.items()}
+
+
+@dataclass(frozen=True)
+class Padding:
+    """Which tokens of a batch are real, in the model at large and in its decoder. None is all."""
+
+    encoder: Tensor | None
+    decoder: Tensor | None
+
+    @classmethod
+    def of(cls, model: nn.Module, args: list[Any], kwargs: dict[str, Any]) -> "Padding":
+        """Read the masks among a model's arguments, by Hugging Face's names or by torch's."""
+        given = dict(zip(_signature(model).parameters, args, strict=False)) | kwargs
+        if len(args) == 1 and isinstance(args[0], Mapping):
+            given |= args[0]
+        given = {name: value for name, value in given.items() if isinstance(value, Tensor)}
+
+        def real(name: str, torchs: str) -> Tensor | None:
+            if name in given:
+                return given[name] != 0
+            return given[torchs] == 0 if torchs in given else None
+
+        encoder = real("attention_mask", "src_key_padding_mask")
+        decoder = real("decoder_attention_mask", "tgt_key_padding_mask")
+        seq2seq = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+        if decoder is None and seq2seq and "labels" in given:
+            decoder = given["labels"] != _IGNORED_LABEL
+        if decoder is None and not (seq2seq or given.keys() & {"decoder_input_ids", "tgt"}):
+            decoder = encoder
+        return cls(*(None if mask is None or mask.all() else mask for mask in (encoder, decoder)))
+
+    def mask(self, call: Call) -> Tensor | None:
+        """Return the mask that is meant for a call, as it was given."""
+        return self.decoder if "decoder" in call.name.lower() else self.encoder
+
+
+def aligned(mask: Tensor, call: Call) -> Tensor | None:
+    """Return a (batch, token) mask so that it broadcasts against a call's values, if it can."""
+    shape, rank = call.values.shape, call.values.ndim
+    mask = mask.to(call.values.device)
+    if mask.ndim != 2:
+        return None
+    for dims in (0, 1), (0, 2), (0, rank - 1), (1, 0):
+        usable = dims[0] != dims[1] and max(dims) < rank and not set(dims) & set(call.features)
+        if usable and tuple(shape[dim] for dim in dims) == mask.shape:
+            return mask.reshape(*mask.shape, *[1] * (rank - 2)).movedim((0, 1), dims)
+    if shape[0] == mask.numel() and 0 not in call.features:
+        return mask.reshape(-1, *[1] * (rank - 1))
+    return None
+
+
+def _signature(model: Any) -> inspect.Signature:
+    """Return that of ``forward``, looking through the wrappers that compile or replicate."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _signature(model.module)
+    if isinstance(model, torch.jit.ScriptModule):
+        return inspect.Signature()
+    return inspect.signature(getattr(model, "_orig_mod", model).forward)
+
+
+def _masks(candidate: Any, tokens: Any) -> bool:
+    """Whether something looks like an attention mask for these tokens."""
+    return (
+        isinstance(candidate, Tensor)
+        and isinstance(tokens, Tensor)
+        and candidate.shape == tokens.shape[:2]
+        and bool(((candidate == 0) | (candidate == 1)).all())
+    )
