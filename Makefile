@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help book test unit nbval verify lint serve lab alone data notebooks bench record
+.PHONY: help book test unit nbval verify lint serve lab alone data notebooks bench record networks
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -69,3 +69,9 @@ record: $(READY) ## Write src/normalnorm/recorded: the studies' missing runs, an
 	$(BIN)/normalnorm study all --out src/normalnorm/recorded/studies
 	$(BIN)/python benchmarks/layers.py --record src/normalnorm/recorded/performance.json
 	$(BIN)/python benchmarks/flows.py --record src/normalnorm/recorded/flows.json
+
+networks: $(READY) ## Diagnose six pretrained networks anew (downloads 1.7 GB), and time diagnose
+	$(BIN)/python -m pip install -e ".[networks]"
+	$(BIN)/python benchmarks/networks.py _build/networks
+	$(BIN)/python benchmarks/diagnosis.py --record src/normalnorm/recorded/diagnosis.json
+	mv _build/networks/*.json src/normalnorm/recorded/networks/

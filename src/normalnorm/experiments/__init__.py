@@ -2,6 +2,8 @@
 
 from normalnorm.experiments.arms import ARMS, Outcome, as_scores, final_accuracy, train_arms
 from normalnorm.experiments.comparisons import Comparison, Run, Scores
+from normalnorm.experiments.diagnosis import Diagnosis, diagnose
+from normalnorm.experiments.gaussianity import LayerDiagnosis
 from normalnorm.experiments.own_model import compare
 from normalnorm.experiments.plan import STUDIES
 from normalnorm.experiments.probes import LayerProbe, probe_layers, summarize
@@ -14,7 +16,9 @@ __all__ = [
     "STUDIES",
     "Arm",
     "Comparison",
+    "Diagnosis",
     "Estimate",
+    "LayerDiagnosis",
     "LayerProbe",
     "Outcome",
     "Results",
@@ -23,6 +27,7 @@ __all__ = [
     "Study",
     "as_scores",
     "compare",
+    "diagnose",
     "final_accuracy",
     "holm",
     "mean_interval",
