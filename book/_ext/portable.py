@@ -63,6 +63,8 @@ def as_markdown(cell: NotebookNode) -> Iterator[str]:
     """Yield the code of a solution's cell, and then what it gave."""
     if "remove-input" not in cell.metadata.get("tags", []):
         yield f"```python\n{cell.source}\n```"
+        if cell.outputs:
+            yield "*Its output:*"
     for output in cell.outputs:
         data = output.get("data") or {"text/plain": output.text}
         if "image/png" in data:
@@ -161,9 +163,7 @@ class Edition:
     def _text(self, page: str) -> str:
         notebook, citations = nbformat.from_dict(self.pages[page]), Citations(self.works)
         follow = partial(self._follow, page)
-        # JupyterLab looks for a heading in every open tab, so each page's has words of its own.
-        references = f"References for {Path(page).stem}"
-        cite = partial(citations.cite, otherwise=f"#{references.replace(' ', '-')}")
+        cite = partial(citations.cite, otherwise=f"{posixpath.basename(page)}#References")
         inline = partial(rewrite_inline, cite=cite, follow=follow)
         for cell in notebook.cells:
             if cell.cell_type == "markdown":
@@ -173,9 +173,8 @@ class Edition:
             if computed_text(cell):
                 # The same links are in the code, which writes its sentences again when it is run.
                 cell.source = LINK.sub(lambda link: f"]({follow(link[1])})", cell.source)
-        ending = [f"## {references}\n\n{citations.listed()}"] if citations.cited else []
-        ending += self._neighbours(page)
-        notebook.cells += map(new_markdown_cell, ending)
+        ending = [f"## References\n\n{citations.listed()}"] if citations.cited else []
+        notebook.cells += map(new_markdown_cell, ending + self._neighbours(page))
         if page.endswith(".md"):
             return "\n\n".join(cell.source for cell in notebook.cells) + "\n"
 
@@ -208,8 +207,9 @@ class Edition:
             # A label may be named from any page, and a heading only with its own.
             known = outline.labels | (outline.sections if other == linked else {})
             if name in known and (other == linked or not file):
-                fragment = self._fragment(other, known[name])
-                return f"{'' if other == page else posixpath.basename(other)}#{fragment}"
+                # The page's own name too: by a fragment alone, JupyterLab misses what it has not
+                # drawn yet, and finds the headings of other tabs.
+                return f"{posixpath.basename(other)}#{self._fragment(other, known[name])}"
         raise NotPortableError(f"the link to {address} leads to no page, heading or label")
 
     def _fragment(self, page: str, heading: str) -> str:
