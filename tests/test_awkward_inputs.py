@@ -70,6 +70,10 @@ FUNCTIONS = {
     "negentropy": information.negentropy,
     "mutual_information.x": lambda x: information.mutual_information(x, OTHER),
     "mutual_information.y": lambda y: information.mutual_information(OTHER, y, method="gaussian"),
+    "mutual_information_scores": lambda x: information.mutual_information_scores(x, OTHER),
+    "mutual_information_scores.y": lambda y: information.mutual_information_scores(
+        OTHER, y, classes=False
+    ),
     "entropy.flows": flows.entropy,
     "total_correlation": flows.total_correlation,
     "mutual_information.flows.x": lambda x: flows.mutual_information(x, OTHER),

@@ -6,7 +6,7 @@
 
 import datetime
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -44,18 +44,25 @@ def frame_columns(values: Any) -> list[Any] | None:
     return [getattr(values, "iloc", values)[:, j] for j in range(values.shape[1])]
 
 
-def column_labels(values: Any, d: int, of: str = "") -> list[str]:
+def column_labels(names: Iterable[Any] | None, d: int, of: str = "") -> list[str]:
     """Return what messages call each of ``d`` columns: its name if it has one, else its index."""
-    names = values.columns if _is_frame(values) else range(d)
-    return [f"column {name!r}{of and ' of '}{of}" for name in names]
+    return [f"column {name!r}{of}" for name in (range(d) if names is None else names)]
+
+
+def labels_of(values: Any, d: int, name: str = "") -> list[str]:
+    """Return the labels of an argument's columns, which mention its ``name`` if one is given."""
+    return column_labels(values.columns if _is_frame(values) else None, d, name and f" of {name}")
 
 
 def _label(values: Any, name: str, column: Sequence[int] = ()) -> str:
     """Say which column of an argument is meant, given its index along the other axes."""
     if len(column) == 1:
-        return column_labels(values, column[0] + 1, name)[column[0]]
-    key = tuple(column) or getattr(values, "name", None)
-    return name if key in (None, "") else f"column {key!r} of {name}"
+        key = values.columns[column[0] : column[0] + 1] if _is_frame(values) else column
+    elif column or getattr(values, "name", None) not in (None, ""):
+        key = [tuple(column) or values.name]
+    else:
+        return name
+    return column_labels(key, 1, f" of {name}")[0]
 
 
 def _unmask(values: Any, name: str) -> tuple[NDArray[Any], NDArray[np.bool_]]:
@@ -154,18 +161,14 @@ def as_finite(values: ArrayLike, name: str) -> Array:
     return array
 
 
-def check_finite(columns: Array, values: Any, name: str, *, allow_nan: bool = False) -> None:
-    """Refuse infinity, and NaN unless it is allowed. ``columns`` has the samples on its last axis.
-
-    ``values`` is the argument that the columns were read from, which may know their names.
-    """
-    bad = np.isinf(columns) if allow_nan else ~np.isfinite(columns)
+def check_finite(x: NDArray[Any], labels: Sequence[str], *, allow_nan: bool = False) -> None:
+    """Refuse infinity in a table, and NaN unless it is allowed, naming the first such column."""
+    bad = np.isinf(x) if allow_nan else ~np.isfinite(x)
     if bad.any():
-        *column, row = np.argwhere(bad)[0].tolist()
-        gap = np.isnan(columns[(*column, row)])
+        column, row = np.argwhere(bad.T)[0].tolist()
+        gap = np.isnan(x[row, column])
         fault, kind = ("NaN", " (a missing or masked value)") if gap else ("infinity", "")
-        where = _label(values, name, column)
-        raise ValueError(f"{where} holds {fault} at index {row}{kind}: drop or replace it")
+        raise ValueError(f"{labels[column]} holds {fault} at index {row}{kind}: drop or replace it")
 
 
 def as_columns(values: ArrayLike, name: str, axis: int, *, allow_nan: bool = False) -> Array:
@@ -181,17 +184,52 @@ def as_columns(values: ArrayLike, name: str, axis: int, *, allow_nan: bool = Fal
     named = values if axis % array.ndim == 0 else None
     for column in np.argwhere(np.isnan(array).all(axis=-1)).tolist():
         raise ValueError(f"{_label(named, name, column)} is all NaN")
-    check_finite(array, named, name, allow_nan=allow_nan)
+    if not allow_nan or np.isinf(array).any():
+        labels = [_label(named, name, column) for column in np.ndindex(array.shape[:-1])]
+        check_finite(array.reshape(len(labels), -1).T, labels, allow_nan=allow_nan)
     return array
 
 
-def as_table(values: ArrayLike, name: str) -> Array:
+def as_table(x: ArrayLike, name: str) -> Array:
     """Return a sample of shape ``(n,)`` or ``(n, d)`` as a finite table, one row an observation."""
-    table = as_float(values, name)
+    table = as_float(x, name)
     if table.ndim not in (1, 2) or table.shape[1:] == (0,):
         raise ValueError(f"{name} must have shape (n,) or (n, d) with d ≥ 1, got {table.shape}.")
-    check_finite(table.T, values, name)
-    return table[:, None] if table.ndim == 1 else table
+    labels = [_label(x, name)] if table.ndim == 1 else labels_of(x, table.shape[1], name)
+    table = table.reshape(len(table), len(labels))
+    check_finite(table, labels)
+    return table
+
+
+def holds_classes(values: ArrayLike) -> bool:
+    """Whether the values can only be class labels: pandas categories, or words."""
+    if str(getattr(values, "dtype", "")) == "category":
+        return True
+    try:
+        as_float(values, "y")
+    except NotNumbersError:
+        return any(isinstance(v, str | bytes) for v in np.asarray(values, dtype=object).flat)
+    return False
+
+
+def as_classes(values: ArrayLike, name: str) -> Array:
+    """Return labels of any kind as a column of numbers, which do not depend on their names.
+
+    Classes are numbered in the order in which they first appear.
+    """
+    labels, missing = _unmask(values, name)
+    if labels.shape[1:] not in ((), (1,)) or labels.ndim == 0:
+        raise ValueError(f"{name} must hold one class label for each row, not {labels.shape}.")
+    # Read again as objects, since NumPy makes a NaN in a list of words the word "nan".
+    labels = np.asarray(values, dtype=object).ravel()
+    numbers: dict[Any, int] = {}
+    codes = [
+        np.nan
+        if gap or label is None or label != label
+        else numbers.setdefault(label, len(numbers))
+        for label, gap in zip(labels, np.resize(missing, len(labels)), strict=True)
+    ]
+    return as_table(codes, name)
 
 
 def blockwise(

@@ -102,3 +102,42 @@ def test_the_inverse_outside_the_range_is_nan_with_a_warning(standardize):
     with pytest.warns(RuntimeWarning, match=r"50 is outside \(-inf, "):
         back = fitted.inverse_transform([[0.5], [50]])
     assert np.isfinite(back[0]) and np.isnan(back[1])
+
+
+def test_it_takes_power_transformers_arguments(skewed):
+    arguments = PowerTransformer(standardize=False, copy=False).get_params()
+    assert PowerGaussianizer(**arguments).get_params() == {**arguments, "solver": "exact"}
+    ours, theirs = (
+        kind("yeo-johnson").fit(skewed) for kind in (PowerGaussianizer, PowerTransformer)
+    )
+    np.testing.assert_allclose(ours.lambdas_, theirs.lambdas_, atol=1e-6)
+
+
+@pytest.mark.parametrize(("method", "message"), [("box-cox", "'box-cox' is not"), ("log", "'log'")])
+def test_other_methods_are_refused_by_name(method, message):
+    with pytest.raises(ValueError, match=message):
+        PowerGaussianizer(method).fit(STEEP)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_without_copy_a_float_array_is_overwritten(skewed, dtype):
+    table = skewed.astype(dtype)
+    expected = PowerGaussianizer().fit_transform(table)
+    fitted = PowerGaussianizer(copy=False).fit(table)
+    assert np.array_equal(table, skewed.astype(dtype))
+    assert fitted.transform(table) is table and np.array_equal(table, expected)
+    assert fitted.inverse_transform(table) is table
+    np.testing.assert_allclose(table, skewed, atol=1e-4)
+
+
+def test_without_copy_what_cannot_hold_the_result_is_left_alone():
+    frozen = SMALL.astype(float)
+    frozen.flags.writeable = False
+    for table in SMALL.copy(), frozen, pd.DataFrame(SMALL.astype(float)):
+        result = PowerGaussianizer(copy=False).fit_transform(table)
+        assert np.array_equal(table, SMALL) and result.std() == pytest.approx(1)
+
+
+def test_a_frame_of_float32_and_flags_stays_float32(skewed):
+    frame = pd.DataFrame({"dose": skewed[:, 0].astype(np.float32), "flag": skewed[:, 1] > 0})
+    assert PowerGaussianizer().fit_transform(frame).dtype == np.float32

@@ -12,10 +12,11 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from normalnorm._columns import Array, column_labels
+from normalnorm._columns import Array, labels_of
 from normalnorm.flows import columns
 from normalnorm.flows.layers import Layer, log_normal, mean_score, stages, through
-from normalnorm.information import EstimateWarning
+from normalnorm.flows.support import Support
+from normalnorm.information import EstimateWarning, doubts
 
 _FEWEST_ROWS = 5
 
@@ -32,6 +33,7 @@ class Flow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
     layers_: list[Layer]
     validation_fraction: float
     random_state: Any
+    _support: Support | None = None  # For flows that were pickled without one.
 
     @abstractmethod
     def _check_parameters(self) -> None:
@@ -46,11 +48,12 @@ class Flow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
 
         Tied values are first spread over the gap to the nearest other value, which undoes
         rounding. The density is that of the spread data, and a warning says so when one value
-        fills a tenth of a column. ``y`` is ignored.
+        fills a tenth of a column. Another says if rows are copies, which would lead the held-out
+        rows to approve of overfitting. ``y`` is ignored.
 
         Raises:
-            ValueError: If there are too few rows, or a column holds NaN or infinity, is constant,
-                or is a monotone or linear function of others. The message names the column.
+            ValueError: If there are too few rows, or a column has a missing or infinite value, is
+                constant, or is a monotone or linear function of others. The message names it.
         """
         self._check_parameters()
         self._check_share("validation_fraction", "neither")
@@ -58,15 +61,18 @@ class Flow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
         n, d = x.shape
         needed = int(np.ceil((d + 2) / (1 - self.validation_fraction)))
         columns.check_rows(n, d, max(needed, _FEWEST_ROWS))
-        labels = column_labels(X, d)
+        labels = columns.fitted_labels(self)
         if cause := columns.why_no_density(x, labels):
             raise ValueError(f"{cause}, so the rows have no density: drop it")
         if ties := columns.heavy_ties(x, labels):
             advice = "Scores are densities after spreading ties over the gap to the next value"
             warnings.warn(f"{ties}. {advice}.", EstimateWarning, stacklevel=2)
+        if copies := doubts.copied_rows(x):
+            warnings.warn(copies, EstimateWarning, stacklevel=2)
         rng = columns.generator(self.random_state)
         cloud = columns.shuffled_cloud(x, rng)
         self.layers_ = self._fit_layers(cloud, max(1, int(n * self.validation_fraction)), rng)
+        self._support = Support.of(x, labels)
         self._n_features_out = d
         return self
 
@@ -77,7 +83,8 @@ class Flow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Map rows from the Gaussian side back to the data's, in closed form."""
         check_is_fitted(self)
-        z = columns.read(self, X, reset=None)
+        z = columns.read_output(X, self.n_features_in_)
+        columns.check_finite(z, labels_of(X, z.shape[1], "X"))
         for layer in reversed(self.layers_):
             z = layer.inverse(z.T).T
         return z
@@ -96,11 +103,21 @@ class Flow(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
         return float(self.score_samples(X).mean())
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
-        """Draw rows from the model, with the estimator's own seed unless one is given."""
+        """Draw rows from the model, with the estimator's own seed unless one is given.
+
+        A column that was discrete in the training rows, such as a count or a rating, takes only
+        values of its kind. For draws from the density itself, with ties left spread, pass standard
+        normal rows to :meth:`inverse_transform`.
+
+        Warns:
+            EstimateWarning: If a column has a spike that the samples do not reproduce, as when a
+                continuous amount is often exactly 0.
+        """
         check_is_fitted(self)
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         rng = columns.generator(self.random_state if random_state is None else random_state)
-        return self.inverse_transform(rng.standard_normal((n_samples, self.n_features_in_)))
+        drawn = self.inverse_transform(rng.standard_normal((n_samples, self.n_features_in_)))
+        return self._support.restore(drawn) if self._support else drawn
 
     def staged_transform(self, X: ArrayLike) -> Iterator[Array]:
         """Yield the rows as given, and then as they are after each layer."""

@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
-from normalnorm._columns import Array, as_float, check_finite
+from normalnorm._columns import Array, as_float, check_finite, column_labels, labels_of
 from normalnorm.information.samples import CONVINCING_ROWS, multiplicity, spread_ties, varying
 
 # A column is a function of others when they leave less than this share of it unexplained, which is
@@ -27,21 +27,25 @@ def generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
 
 
-def read(estimator: Any, X: ArrayLike, *, reset: bool | None, allow_nan: bool = False) -> Array:
-    """Read an estimator's argument: by our rules for its values, and scikit-learn's for its shape.
+def fitted_labels(estimator: Any) -> list[str]:
+    """The labels of the columns that an estimator was fitted on."""
+    return column_labels(getattr(estimator, "feature_names_in_", None), estimator.n_features_in_)
 
-    ``reset`` is true in ``fit``, and ``None`` in ``inverse_transform``, where columns may have any
-    names.
-    """
+
+def read(estimator: Any, X: ArrayLike, *, reset: bool, allow_nan: bool = False) -> Array:
+    """Read an estimator's rows: by our rules for values, scikit-learn's for shape and names."""
     table = check_array(as_float(X, "X"), ensure_all_finite=False, estimator=estimator)
-    if reset is not None:
-        named = X if hasattr(X, "columns") else table
-        validate_data(estimator, named, reset=reset, skip_check_array=True)
-    elif table.shape[1] != estimator.n_features_in_:
-        raise ValueError(
-            f"X has {table.shape[1]} features, but {estimator.n_features_in_} were fitted"
-        )
-    check_finite(table.T, X, "X", allow_nan=allow_nan)
+    named = X if hasattr(X, "columns") else table
+    validate_data(estimator, named, reset=reset, skip_check_array=True)
+    check_finite(table, labels_of(X, table.shape[1], "X"), allow_nan=allow_nan)
+    return table
+
+
+def read_output(z: ArrayLike, d: int, **options: Any) -> Array:
+    """Read the argument of ``inverse_transform``, whatever its columns are called."""
+    table = check_array(as_float(z, "X"), ensure_all_finite=False, **options)
+    if table.shape[1] != d:
+        raise ValueError(f"X has {table.shape[1]} features, but {d} were fitted")
     return table
 
 
@@ -113,9 +117,10 @@ def heavy_ties(x: Array, labels: Sequence[str], share: float = 0.1) -> str:
 
 def _linear_relations(x: Array) -> dict[int, list[int]]:
     # Scaling rows keeps every linear relation, and stops one wild row from looking like one.
-    centred = x - np.median(x, axis=0)
+    centred = x / 2 - np.median(x / 2, axis=0)
     scales = [np.median(np.abs(column[column != 0])) for column in centred.T]
-    design = np.column_stack([np.ones(len(x)), centred / scales])
+    with np.errstate(over="ignore"):
+        design = np.nan_to_num(np.column_stack([np.ones(len(x)), centred / scales]))
     design /= np.abs(design).max(axis=1, keepdims=True)
     design /= np.linalg.norm(design, axis=0)
     kept = np.arange(design.shape[1])

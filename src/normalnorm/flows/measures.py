@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import digamma, ndtri
 
-from normalnorm import information
-from normalnorm._columns import Array, as_table, column_labels
+from normalnorm._columns import Array, as_table, labels_of
 from normalnorm.flows import columns
 from normalnorm.flows.layers import (
     PATIENCE,
@@ -28,7 +27,8 @@ from normalnorm.flows.layers import (
     through,
     whitening_layer,
 )
-from normalnorm.information import EstimateWarning, samples
+from normalnorm.information import EstimateWarning, doubts, samples
+from normalnorm.information.estimators import estimate_entropy, report
 
 _FOLDS = 5
 _MOST_LAYERS = 1000
@@ -48,12 +48,13 @@ def total_correlation(x: ArrayLike, *, random_state: Any = 0) -> float:
         random_state: Seeds the folds and the rotations.
 
     Raises:
-        ValueError: For NaN, infinity, too few rows, or a column with over a quarter of its rows at
-            one value, as after a ReLU.
+        ValueError: For a missing or infinite value, too few rows, or a column with over a quarter
+            of its rows at one value, as after a ReLU.
 
     Warns:
         EstimateWarning: If a column is a monotone or linear function of others, when the result is
-            infinite; or if the dependence is too tight for this many rows to measure.
+            infinite; if rows are copies, or a column holds class labels; or if the dependence is
+            too tight for this many rows to measure.
 
     Example:
         >>> x = np.random.default_rng(0).exponential(size=(2000, 3))
@@ -62,11 +63,12 @@ def total_correlation(x: ArrayLike, *, random_state: Any = 0) -> float:
     """
     table, labels = _read(x)
     _check_rows(table)
-    table, labels = _select(table, labels, samples.varying(table))
+    table, labels = samples.select(table, labels, samples.varying(table))
     if len(labels) < 2:
         return 0.0
     if _is_infinite(table, labels, samples.monotone_columns(table), "total correlation"):
         return math.inf
+    report([_doubt(table, labels, range(len(labels)))])
     rng = columns.generator(random_state)
     return _dependence(_normal_scores(table, rng), [1] * len(labels), rng)
 
@@ -78,6 +80,9 @@ def mutual_information(x: ArrayLike, y: ArrayLike, *, random_state: Any = 0) -> 
     it is then the total correlation of the two side by side. What :func:`total_correlation` says
     of ranks, bias, ties, errors and warnings holds here. A column that others of the same sample
     determine adds nothing, and is dropped.
+
+    The result is one number. To score each column for feature selection, use
+    :func:`normalnorm.information.mutual_information_scores`.
 
     Args:
         x: Shape ``(n,)`` or ``(n, d)``, a row for each observation.
@@ -100,6 +105,7 @@ def mutual_information(x: ArrayLike, y: ArrayLike, *, random_state: Any = 0) -> 
     pair = samples.monotone_columns(first, second)
     if _is_infinite(table, x_labels + y_labels, pair and (pair[0], split + pair[1]), "information"):
         return math.inf
+    report([_doubt(table, x_labels + y_labels, np.arange(table.shape[1]) < split)])
     rng = columns.generator(random_state)
     blocks = [_gaussianize(block, rng) for block in np.split(_normal_scores(table, rng), [split])]
     return _dependence(np.vstack(blocks), [len(block) for block in blocks], rng)
@@ -116,12 +122,12 @@ def entropy(x: ArrayLike, *, random_state: Any = 0) -> float:
         random_state: Seeds the folds and the rotations.
 
     Raises:
-        ValueError: For NaN, infinity or too few rows.
+        ValueError: For a missing or infinite value, or too few rows.
 
     Warns:
         EstimateWarning: If the rows have no density, when the result is ``-inf``: a column is
             constant, is determined by others, or has a tenth of its rows at one value. Lighter
-            ties are taken for rounding.
+            ties are taken for rounding. Also for copied rows, and for an outlier that adds visibly.
 
     Example:
         >>> x = np.random.default_rng(0).normal(size=(5000, 1))
@@ -135,13 +141,16 @@ def entropy(x: ArrayLike, *, random_state: Any = 0) -> float:
         warnings.warn(message, EstimateWarning, stacklevel=2)
         return -math.inf
     cloud = columns.shuffled_cloud(table, columns.generator(random_state))
-    marginals = sum(information.entropy(column) for column in cloud)
-    return marginals - total_correlation(cloud.T, random_state=random_state)
+    marginals = [
+        estimate_entropy(c[:, None], [label])[0] for c, label in zip(cloud, labels, strict=True)
+    ]
+    report([_doubt(table, labels, range(len(labels))), doubts.costly_cells(table, labels)])
+    return sum(marginals) - total_correlation(cloud.T, random_state=random_state)
 
 
 def _read(x: ArrayLike, of: str = "") -> tuple[Array, list[str]]:
     table = as_table(x, of or "x")
-    return columns.merge_near_ties(table), column_labels(x, table.shape[1], of)
+    return columns.merge_near_ties(table), labels_of(x, table.shape[1], of)
 
 
 def _check_rows(table: Array) -> None:
@@ -149,16 +158,11 @@ def _check_rows(table: Array) -> None:
     columns.check_rows(n, d, max(2 * d, _FEWEST_ROWS))
 
 
-def _select(table: Array, labels: Sequence[str], keep: ArrayLike) -> tuple[Array, list[str]]:
-    kept = np.flatnonzero(keep).tolist()
-    return table[:, kept], [labels[j] for j in kept]
-
-
 def _informative(table: Array, labels: Sequence[str]) -> tuple[Array, list[str]]:
     """The table without its constant columns and those that others determine."""
-    table, labels = _select(table, labels, samples.varying(table))
+    table, labels = samples.select(table, labels, samples.varying(table))
     redundant = columns.redundant_columns(table) if labels else {}
-    return _select(table, labels, [j not in redundant for j in range(len(labels))])
+    return samples.select(table, labels, [j not in redundant for j in range(len(labels))])
 
 
 def _is_infinite(
@@ -184,6 +188,15 @@ def _is_infinite(
             "little noise, and expect an estimate that is too low."
         )
     return False
+
+
+def _doubt(table: Array, labels: Sequence[str], blocks: ArrayLike) -> str:
+    """Look for copied rows, and then for class labels that tell about another block of columns."""
+    within = (np.equal(blocks, block) for block in np.unique(blocks))
+    causes = (
+        doubts.unordered_classes(*samples.select(table, labels, w), table[:, ~w]) for w in within
+    )
+    return doubts.copied_rows(table) or next(filter(None, causes), "")
 
 
 def _normal_scores(table: Array, rng: np.random.Generator) -> Array:

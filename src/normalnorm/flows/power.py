@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from normalnorm import StandardizedPsi, mle_lambda, newton_lambda, psi, psi_inverse
-from normalnorm._columns import Array, as_columns, column_labels, frame_columns
+from normalnorm._columns import Array, as_columns, frame_columns, labels_of
 from normalnorm.flows import columns
 
 _SOLVERS = {"exact": mle_lambda, "newton": newton_lambda}
@@ -90,7 +90,7 @@ class PowerGaussianizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         solve = _SOLVERS[self.solver]
         lambdas = np.array([solve(c[~np.isnan(c)]) for c in h.T]) if missing.any() else solve(h)
         if not self.standardize:
-            self._check_representable(h, lambdas, _output_dtype(X), column_labels(X, len(lambdas)))
+            self._check_representable(h, lambdas, _output_dtype(X))
         self._before = before
         self._after = StandardizedPsi.fit(h, lambdas) if self.standardize else None
         self.lambdas_ = lambdas
@@ -107,7 +107,8 @@ class PowerGaussianizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def inverse_transform(self, X: ArrayLike) -> NDArray[Any]:
         """Undo :meth:`transform`. A value outside its range gives NaN, with a warning."""
         check_is_fitted(self, "lambdas_")
-        x = columns.read(self, X, reset=None, allow_nan=True)
+        x = columns.read_output(X, self.n_features_in_)
+        columns.check_finite(x, labels_of(X, x.shape[1], "X"), allow_nan=True)
         h = self._after.inverse(x) if self._after else psi_inverse(x, self.lambdas_)
         return self._deliver(self._before.inverse(h) if self._before else h, X)
 
@@ -138,10 +139,7 @@ class PowerGaussianizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             return X
         return result.astype(dtype, copy=False)
 
-    @staticmethod
-    def _check_representable(
-        h: Array, lambdas: Array, dtype: np.dtype[Any], labels: list[str]
-    ) -> None:
+    def _check_representable(self, h: Array, lambdas: Array, dtype: np.dtype[Any]) -> None:
         """Refuse a column whose extremes would not survive a round trip through ψ."""
         ends = np.array([np.nanmin(h, axis=0), np.nanmax(h, axis=0)])
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
@@ -151,6 +149,6 @@ class PowerGaussianizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         survives = (error <= (ends[1] - ends[0]) / 100) | (ends[0] == ends[1])
         for column in np.flatnonzero(~survives):
             raise ValueError(
-                f"{labels[column]} overflows or rounds away in {dtype} at its "
+                f"{columns.fitted_labels(self)[column]} overflows or rounds away in {dtype} at its "
                 f"λ of {lambdas[column]:.6g}: use standardize=True"
             )

@@ -1,12 +1,10 @@
 """Gradient descent on the negentropy of a stack of layers: the only module here that uses torch."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from normalnorm._columns import Array
 from normalnorm.flows.layers import Layer
@@ -79,27 +77,13 @@ def descend(
     learning_rate: float,
 ) -> Iterator[int]:
     """Take Adam steps at a rate that falls linearly to 0, yielding how many have been taken."""
-    # The functional form of Adam: the class spends seconds importing torch's compiler.
-    parameters = stack.parameters
-    means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
-    counts = [p.new_zeros(()) for p in parameters]
-    fixed: dict[str, Any] = {"eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+    optimizer = torch.optim.Adam(stack.parameters, betas=(0.9, 0.99))
     n = x.shape[1]
     for step in range(n_steps):
         batch = torch.from_numpy(x[:, rng.choice(n, min(n, batch_size), replace=False)])
-        gradients = list(torch.autograd.grad(stack.cost(batch), parameters))
-        rate = learning_rate * min((step + 1) / _WARM_UP, 1 - step / n_steps)
-        with torch.no_grad():
-            adam(
-                parameters,
-                gradients,
-                means,
-                squares,
-                [],
-                counts,
-                lr=rate,
-                beta1=0.9,
-                beta2=0.99,
-                **fixed,
-            )
+        share = min((step + 1) / _WARM_UP, 1 - step / n_steps)
+        optimizer.param_groups[0]["lr"] = learning_rate * share
+        optimizer.zero_grad()
+        stack.cost(batch).backward()
+        optimizer.step()
         yield step + 1

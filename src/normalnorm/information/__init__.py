@@ -5,6 +5,7 @@ from normalnorm.information.channel import AdditiveChannel, capacity
 from normalnorm.information.estimators import entropy, mutual_information, negentropy
 from normalnorm.information.gaussian import gaussian_entropy
 from normalnorm.information.samples import EstimateWarning
+from normalnorm.information.selection import mutual_information_scores
 
 __all__ = [
     "AdditiveChannel",
@@ -15,5 +16,6 @@ __all__ = [
     "entropy",
     "gaussian_entropy",
     "mutual_information",
+    "mutual_information_scores",
     "negentropy",
 ]

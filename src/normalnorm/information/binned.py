@@ -8,11 +8,12 @@ from scipy.stats import rankdata
 
 from normalnorm._columns import Array
 from normalnorm.information.gaussian import rescale
+from normalnorm.information.samples import distinct_rows
 
 
 def _shannon_entropy(cells: Array) -> float:
     """Return the entropy of the rows' frequencies. Only occupied cells take memory."""
-    _, counts = np.unique(cells, axis=0, return_counts=True)
+    _, counts = distinct_rows(cells)
     return float(entr(counts / len(cells)).sum())
 
 
@@ -32,9 +33,14 @@ def _quantile_cells(x: Array, bins: int) -> Array:
     return np.where(levels.max(axis=0) <= bins, levels, quantiles)
 
 
+def default_bins(n: int, d: int) -> int:
+    """Return the number of quantile bins for each of ``d`` columns in all."""
+    return max(2, round(n ** (1 / (d + 1))))
+
+
 def binned_mutual_information(x: Array, y: Array, bins: int | None) -> float:
     """Return the mutual information of the table of counts in quantile bins."""
-    bins = bins or max(2, round(len(x) ** (1 / (x.shape[1] + y.shape[1] + 1))))
+    bins = bins or default_bins(len(x), x.shape[1] + y.shape[1])
     x, y = _quantile_cells(x, bins), _quantile_cells(y, bins)
     joint = _shannon_entropy(np.hstack([x, y]))
     return max(0.0, _shannon_entropy(x) + _shannon_entropy(y) - joint)

@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from normalnorm._columns import Array, as_float
+from normalnorm.information.samples import varying
 
 
 def gaussian_entropy(covariance: ArrayLike) -> float:
@@ -29,24 +30,45 @@ def gaussian_entropy(covariance: ArrayLike) -> float:
     return float(len(sigma) * math.log(2 * math.pi * math.e) + log_det) / 2
 
 
-def rescale(x: Array) -> tuple[Array, float]:
-    """Give varying columns median 0 and range 1; also return the entropy taken out."""
-    spread = np.ptp(x, axis=0)
+def rescale(x: Array, rows: NDArray[np.bool_] | slice = slice(None)) -> tuple[Array, float]:
+    """Give varying columns median 0 and range 1 on ``rows``; also return the entropy taken out."""
+    x = x / 2  # So that a range across all of float64 does not overflow.
+    spread = np.ptp(x[rows], axis=0)
     # Subtracting a mean that a long tail has dragged away would round the bulk to one value.
-    return (x - np.median(x, axis=0)) / spread, float(np.log(spread).sum())
+    with np.errstate(over="ignore"):
+        unit = (x - np.median(x[rows], axis=0)) / spread
+    # Other rows may lie anywhere. Held this near, their squares are finite.
+    return unit.clip(-1e100, 1e100), float((np.log(spread) + math.log(2)).sum())
 
 
-def whiten(x: Array) -> tuple[Array, float]:
+def whiten(x: Array, rows: NDArray[np.bool_] | slice = slice(None)) -> tuple[Array, float]:
     """Map varying columns linearly to identity covariance; also return the entropy taken out.
 
-    Directions without variance are dropped, and make that entropy minus infinity.
+    The covariance is that of the given rows. Directions without variance are dropped, and make
+    that entropy minus infinity.
     """
-    unit, removed = rescale(x)
-    basis, singular, _ = np.linalg.svd(unit - unit.mean(axis=0), full_matrices=False)
+    unit, removed = rescale(x, rows)
+    unit = unit - unit[rows].mean(axis=0)
+    _, singular, axes = np.linalg.svd(unit[rows], full_matrices=False)
     kept = singular > 1e-12 * singular[0]
-    root_n = math.sqrt(len(x))
-    removed += float(np.log(singular / root_n).sum()) if kept.all() else -math.inf
-    return basis[:, kept] * root_n, removed
+    deviations = singular / math.sqrt(len(unit[rows]))
+    removed += float(np.log(deviations).sum()) if kept.all() else -math.inf
+    return unit @ axes[kept].T / deviations[kept], removed
+
+
+def whiten_bulk(x: Array) -> tuple[Array, float]:
+    """Whiten by the covariance of the rows that are not outliers, and map those too."""
+    n, d = x.shape
+    bulk = np.ones(n, bool)
+    white, removed = whiten(x)
+    # Each round uncovers rows that wilder ones had hidden. A normal row is this far once in 10⁸.
+    for _ in range(10):
+        near = bulk & ((white**2).sum(axis=1) < d + 10 * math.sqrt(2 * d) + 20)
+        if not max(n // 2, d) < near.sum() < bulk.sum() or not varying(x[near]).all():
+            break
+        bulk = near
+        white, removed = whiten(x, bulk)
+    return white, removed
 
 
 def gaussian_mutual_information(x: Array, y: Array) -> float:

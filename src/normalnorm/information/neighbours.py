@@ -5,16 +5,25 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
-from scipy.special import digamma, ndtri
+from scipy.special import digamma
 from scipy.stats import rankdata
 
 from normalnorm._columns import Array
+from normalnorm.information.boxes import count_within
+from normalnorm.information.samples import distinct_rows, multiplicity, normal_scores
+
+# Normal scores are scaled to whole numbers. Those make distances exact, so rounding never decides
+# whether a point is in a box.
+_SCALE = 2.0**40
+# Further than any two scores. Classes are set twice this far apart, so that no box spans two.
+_FAR = 32 * _SCALE
 
 
 def kozachenko_leonenko(x: Array, k: int) -> float:
     """Return the entropy estimate from each distinct row's distance to its k-th neighbour."""
     n, d = x.shape
-    radius = KDTree(x).query(x, [k + 1])[0]
+    # On a line all norms agree, and this one squares nothing that could underflow.
+    radius = KDTree(x).query(x, [k + 1], p=2 if d > 1 else 1)[0]
     log_unit_ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
     return float(ksg_ceiling(n, k) + log_unit_ball + d * np.log(radius).mean())
 
@@ -24,40 +33,50 @@ def ksg_ceiling(n: int, k: int) -> float:
     return float(digamma(n) - digamma(k))
 
 
-def _normal_scores(x: Array) -> Array:
-    """Replace each value with the normal quantile of its rank, scaled to a whole number.
+def class_columns(table: Array, k: int) -> NDArray[np.bool_]:
+    """Return which columns to read as unordered classes.
 
-    Whole numbers make distances exact, so rounding never decides whether a point is in a box.
+    That is right for any discrete column, ordered or not, provided that nearly all rows have many
+    neighbours of their own class, and another column is fine enough to rank those by distance.
     """
-    offset = (rankdata(x, axis=0) - (len(x) + 1) / 2) / len(x)
-    return np.sign(offset) * np.round(ndtri(0.5 + np.abs(offset)) * 2.0**40)
+    n = len(table)
+    levels = np.array([len(np.unique(column)) for column in table.T])
+    # Two classes have only one order, or its mirror image.
+    chosen = (levels > 2) & ((multiplicity(table) >= 5 * k).mean(axis=0) >= 0.95)
+    if chosen.any() and (levels[~chosen] ** 2 > n).any():
+        _, sizes = distinct_rows(table[:, chosen])
+        if sizes[sizes >= 5 * k].sum() >= 0.95 * n:
+            return chosen
+    return np.zeros_like(chosen)
 
 
-def _count_within(points: Array, centres: Array, reach: Array) -> NDArray[np.intp]:
-    """Count the points at most ``reach`` from each centre in every coordinate."""
-    if points.shape[1] > 1:
-        return KDTree(points).query_ball_point(centres, reach, p=np.inf, return_length=True)
-    line, centre = np.sort(points[:, 0]), centres[:, 0]
-    return line.searchsorted(centre + reach, "right") - line.searchsorted(centre - reach, "left")
-
-
-def ksg(x: Array, y: Array, k: int) -> float:
+def ksg(x: Array, y: Array, k: int, classes: NDArray[np.bool_] | None = None) -> float:
     """Return the first estimate of Kraskov, Stögbauer and Grassberger, on normal scores.
 
     Around each row stands the open box that reaches its k-th neighbour, or just the row itself
     if that neighbour is a copy. Without ties the box holds k rows, as the original formula
     assumes. With ties we count what it really holds, which extends the rule of Gao et al. (2017)
     for copies to neighbours that tie on the box's edge, as rounded data do.
-    """
-    x, y = _normal_scores(x), _normal_scores(y)
-    # A tree over many copies of one row would take quadratic time.
-    rows, copies = np.unique(np.hstack([x, y]), axis=0, return_counts=True)
-    distance, nearest = KDTree(rows).query(rows, min(k + 1, len(rows)), p=np.inf)
-    kth = (copies[nearest].cumsum(axis=1) > k).argmax(axis=1)
-    reach = np.maximum(distance[np.arange(len(rows)), kth] - 1, 0)
 
-    in_box = (copies[nearest] * (distance <= reach[:, None])).sum(axis=1)
-    in_x = _count_within(x, rows[:, : x.shape[1]], reach)
-    in_y = _count_within(y, rows[:, x.shape[1] :], reach)
+    ``classes`` marks the columns, of ``x`` and then ``y``, in which a box keeps to one value. It
+    then reaches the last neighbour that its class has, or, for a row alone in its class, covers the
+    other columns whole.
+    """
+    table, split = np.hstack([x, y]), x.shape[1]
+    points = np.round(normal_scores(table) * _SCALE)
+    if classes is not None:
+        points[:, classes] = 2 * _FAR * rankdata(table[:, classes], "dense", axis=0)
+    # A tree over many copies of one row would take quadratic time.
+    rows, copies = distinct_rows(points)
+    distance, nearest = KDTree(rows).query(rows, k + 1, p=np.inf, distance_upper_bound=_FAR)
+    weights = np.append(copies, 0)[nearest]  # A neighbour that is not found has the next index.
+    found = weights.cumsum(axis=1)
+    kth = (found >= found[:, -1:].clip(max=k + 1)).argmax(axis=1)
+    reach = np.maximum(distance[np.arange(len(rows)), kth] - 1, 0)
+    reach[found[:, -1] == 1] = _FAR
+
+    in_box = (weights * (distance <= reach[:, None])).sum(axis=1)
+    in_x = count_within(points[:, :split], rows[:, :split], reach)
+    in_y = count_within(points[:, split:], rows[:, split:], reach)
     local = digamma(len(x)) + digamma(in_box) - digamma(in_x) - digamma(in_y)
     return float(np.average(local, weights=copies))

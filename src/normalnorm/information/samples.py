@@ -1,14 +1,19 @@
 """What to check in a sample before estimating anything from it."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from normalnorm._columns import Array, as_table
 
 # Independent variables put this many rows in the same or the opposite order once in 1.8 million.
 CONVINCING_ROWS = 10
+
+as_columns = as_table  # The name under which it was released.
 
 
 class EstimateWarning(UserWarning):
@@ -28,10 +33,36 @@ def varying(x: Array) -> NDArray[np.bool_]:
     return (x != x[0]).any(axis=0)
 
 
+def select(x: Array, labels: Sequence[str], keep: ArrayLike) -> tuple[Array, list[str]]:
+    """Return the columns that ``keep`` marks, with their labels."""
+    kept = np.flatnonzero(keep).tolist()
+    return x[:, kept], [labels[j] for j in kept]
+
+
 def multiplicity(x: Array) -> NDArray[np.intp]:
     """Return how often each entry's value occurs in its column."""
     levels = (np.unique(column, return_inverse=True, return_counts=True) for column in x.T)
     return np.column_stack([counts[level] for _, level, counts in levels])
+
+
+def distinct_rows(x: Array) -> tuple[Array, NDArray[np.intp]]:
+    """Return each row once, and how often it occurs: ``np.unique``, but several times as fast."""
+    rows = x[np.lexsort(x.T[::-1])]
+    first = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(axis=1)))
+    return rows[first], np.diff(first, append=len(x))
+
+
+def normal_scores(x: Array) -> Array:
+    """Replace each value with the normal quantile of its rank in its column. Ties stay tied."""
+    offset = (rankdata(x, axis=0) - (len(x) + 1) / 2) / len(x)
+    return np.sign(offset) * ndtri(0.5 + np.abs(offset))
+
+
+def typical_distances(x: Array) -> Array:
+    """Return each entry's distance from its column's median, over the median nonzero distance."""
+    distances = np.abs(x / 2 - np.median(x / 2, axis=0))
+    with np.errstate(over="ignore"):
+        return distances / [np.median(d[d > 0]) if d.any() else 1 for d in distances.T]
 
 
 def monotone_columns(x: Array, y: Array | None = None) -> tuple[int, int] | None:
