@@ -29,6 +29,7 @@ sphinx:
     - sphinx_proof
   local_extensions:
     cross_links: book/_ext
+    downloads: book/_ext
     explorer_frames: book/_ext
     launch_buttons: book/_ext
     page_repairs: book/_ext

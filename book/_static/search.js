@@ -55,7 +55,8 @@
 
   const listItem = ({ page, chapter, anchor, title, text }, terms) => {
     const matches = terms.flatMap(({ pattern }) => `${title} ${text}`.match(pattern) ?? []);
-    const marks = [...new Set(matches.map((match) => match.toLowerCase()))];
+    // Marks are found anywhere in a word, so a lone letter or digit would be all over the page.
+    const marks = [...new Set(matches.filter((m) => !/^\w$/.test(m)).map((m) => m.toLowerCase()))];
     const start = text.lastIndexOf(" ", Math.max(text.search(terms[0].pattern) - 80, 0)) + 1;
     const [excerpt] = text.slice(start).match(/.{0,220}\S*/);
     const item = document.createElement("li");

@@ -63,6 +63,47 @@ def test_the_first_frame_shows_without_javascript(visit, explorer_page):
         assert box.locator("[data-name] b").all_text_contents() == [*explorer().numbers.values()]
 
 
+# For each value of each control, chosen with the explorer's top in view: what is wrong afterwards.
+WORK_THE_CONTROLS = """(box) => {
+  document.documentElement.style.scrollBehavior = "auto";
+  const panels = () => [...box.querySelectorAll(".explorer-panel")];
+  const isSeen = (e) => {
+    const { left, top, bottom, width } = e.getBoundingClientRect();
+    const isOnTop = (y) => e.contains(document.elementFromPoint(left + width / 2, y));
+    return isOnTop(top + 3) && isOnTop(bottom - 3);
+  };
+  const faults = [], height = box.offsetHeight;
+  for (const input of box.querySelectorAll("input, select")) {
+    const first = input.value;
+    for (const value of [...Array(input.length ?? +input.max + 1).keys(), first]) {
+      box.scrollIntoView();
+      const before = panels().map((panel) => panel.innerHTML);
+      input.value = value;
+      input.dispatchEvent(new Event("input", { bubbles: true }));
+      const changed = panels().filter((panel, i) => panel.innerHTML !== before[i]);
+      const checks = {
+        "control hidden": isSeen(input),
+        "numbers hidden": isSeen(box.querySelector(".explorer-numbers")),
+        "change hidden": !changed.length || changed.some(isSeen),
+        "height changed": box.offsetHeight === height,
+      };
+      for (const [fault, holds] of Object.entries(checks)) {
+        if (!holds) faults.push(`${box.dataset.explorer} ${input.name} ${value}: ${fault}`);
+      }
+    }
+  }
+  return faults;
+}"""
+
+
+def test_a_control_and_what_it_moves_are_in_view_together_and_nothing_jumps(visit, explorer_page):
+    page = visit(explorer_page)
+    for width, height in [(375, 667), (1366, 650)]:
+        page.set_viewport_size({"width": width, "height": height})
+        for box, _ in explorers_on(page):
+            assert box.evaluate(WORK_THE_CONTROLS) == [], width
+
+
 def test_a_slider_follows_a_finger(visit):
     page = visit("book/intro", viewport={"width": 375, "height": 800}, has_touch=True)
     [(box, _)] = explorers_on(page)

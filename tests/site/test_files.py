@@ -35,10 +35,12 @@ def test_a_page_weighs_under_a_megabyte_and_a_half(site, page_name):
     assert sum(len(gzip.compress(file.read_bytes(), 6)) for file in files) < 1_500_000
 
 
-def test_the_download_is_the_source(site, page_name):
+def test_the_download_is_the_portable_notebook_or_the_source(site, page_name):
     page = site / f"{page_name}.html"
     download = page.parent / parse(page).select_one("a.btn-download-source-button")["href"]
     source = Path(__file__).parents[2] / f"{page_name}{download.suffix}"
+    if source.suffix == ".ipynb":
+        source = site / "notebooks" / source.name
     assert download.read_bytes() == source.read_bytes()
 
 

@@ -1,0 +1,37 @@
+"""Make the download button save a file, which for a chapter is its portable edition.
+
+A page opened from disk may neither fetch a file nor ask for one to be saved. It may load a script,
+so each file gets a twin that hands its text to ``saveDownload`` in ``page.js``.
+"""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from sphinx.application import Sphinx
+
+
+def download_of(app: Sphinx, page: str) -> str:
+    source = PurePosixPath(page + Path(app.env.doc2path(page)).suffix)
+    return f"notebooks/{source.name}" if source.suffix == ".ipynb" else f"_sources/{source}"
+
+
+def point_button(app: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
+    for group in context.get("header_buttons", []):
+        for button in group.get("buttons", []):
+            if button.get("label") == "download-source-button":
+                button["url"] = context["pathto"](download_of(app, page), 1)
+                button["tooltip"] = "Save this page"
+
+
+def write_twins(app: Sphinx, error: Exception | None) -> None:
+    for page in () if error else app.env.found_docs:
+        file = Path(app.outdir, download_of(app, page))
+        arguments = json.dumps([file.name, file.read_bytes().decode()])
+        Path(f"{file}.js").write_text(f"saveDownload(...{arguments});", encoding="ascii")
+
+
+def setup(app: Sphinx) -> dict[str, bool]:
+    app.connect("html-page-context", point_button, priority=600)
+    app.connect("build-finished", write_twins, priority=900)
+    return {"parallel_read_safe": True}
