@@ -8,12 +8,13 @@ import json
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from portable import FOLDER
 from sphinx.application import Sphinx
 
 
 def download_of(app: Sphinx, page: str) -> str:
     source = PurePosixPath(page + Path(app.env.doc2path(page)).suffix)
-    return f"notebooks/{source.name}" if source.suffix == ".ipynb" else f"_sources/{source}"
+    return f"{FOLDER}/{source.name}" if source.suffix == ".ipynb" else f"_sources/{source}"
 
 
 def point_button(app: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
