@@ -95,6 +95,8 @@ def plain_cells(cells: list[NotebookNode], outline: Outline) -> Iterator[Noteboo
                 solution.extend(as_markdown(cell))
             continue
         for part in SOLUTION.split(cell.source):
+            if part == ("start" if solution else "end"):
+                raise NotPortableError(f"a solution has an unmatched {part}")
             if part == "start":
                 solution = ["<details>\n<summary><b>Solution</b></summary>"]
                 yield new_code_cell(metadata={"tags": ["exercise"]})
@@ -107,7 +109,7 @@ def plain_cells(cells: list[NotebookNode], outline: Outline) -> Iterator[Noteboo
                 else:
                     solution.append(text)
     if solution:
-        raise NotPortableError("a solution has no end")
+        raise NotPortableError("a solution has an unmatched start")
 
 
 def computed_text(cell: NotebookNode) -> list[NotebookNode]:

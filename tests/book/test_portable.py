@@ -1,0 +1,186 @@
+"""The portable edition: nothing of a chapter is lost, no MyST is left, and it runs by itself."""
+
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import nbformat
+import pytest
+from markdown_it import MarkdownIt
+from mdit_py_plugins.dollarmath import dollarmath_plugin
+from nbclient.exceptions import CellExecutionError
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+
+ROOT = Path(__file__).parents[2]
+sys.path[:0] = [str(ROOT / "book/_ext"), str(ROOT / "tools")]
+
+from copy_notebooks import copy_notebooks  # noqa: E402
+from plain_markdown import NotPortableError  # noqa: E402
+from portable import Edition, first_cell  # noqa: E402
+from run_alone import CODE, run_alone  # noqa: E402
+
+SOURCES = [p for p in sorted(ROOT.glob("book/**/*.ipynb")) if ".ipynb_checkpoints" not in p.parts]
+each_source = pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
+MARKDOWN = MarkdownIt("gfm-like", {"linkify": False}).use(dollarmath_plugin)
+
+
+@pytest.fixture(scope="module")
+def edition(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("edition")
+    copy_notebooks(folder)
+    return folder
+
+
+def cells(path, kind):
+    return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == kind]
+
+
+def tokens(path):
+    for cell in cells(path, "markdown"):
+        for token in MARKDOWN.parse(cell.source):
+            yield from token.children or [token]
+
+
+def solutions(path):
+    """Return the code of each folded solution."""
+    folded = [c.source for c in cells(path, "markdown") if c.source.startswith("<details>")]
+    return ["\n".join(CODE.findall(text)) for text in folded]
+
+
+@each_source
+def test_no_myst_is_left_and_no_formula_is_lost(edition, source):
+    def formulas(path):
+        return Counter("".join(t.content.split()) for t in tokens(path) if "math" in t.type)
+
+    nbformat.validate(nbformat.read(edition / source.name, as_version=4))
+    prose = "\n".join(t.content for t in tokens(edition / source.name) if t.type == "text")
+    assert not re.search(r":::|\{[\w:-]+\}|:(label|class|nonumber):", prose)
+    assert not formulas(source) - formulas(edition / source.name)
+
+
+@each_source
+def test_every_cell_is_there_to_run_or_in_a_folded_solution(edition, source):
+    def unlinked(code):
+        return re.sub(r"\]\([\w./-]+\.(ipynb|md)\S*\)", "]", code)
+
+    portable = edition / source.name
+    code = [cell.source for cell in cells(portable, "code")]
+    everything = unlinked("\n".join(code + solutions(portable)))
+    for cell in cells(source, "code"):
+        assert unlinked(cell.source) in everything or "remove-input" in cell.metadata.tags
+    exercises = sum(cell.source.count("{exercise}") for cell in cells(source, "markdown"))
+    assert code.count("") == len(solutions(portable)) == exercises
+
+
+def test_a_second_copy_restores_what_is_missing_and_overwrites_nothing(tmp_path):
+    (tmp_path / "intro.ipynb").write_text("my notes")
+    copy_notebooks(tmp_path)
+    assert (tmp_path / "intro.ipynb").read_text() == "my notes"
+    assert cells(tmp_path / "newton-step.ipynb", "code")
+
+
+def test_a_chapter_that_reads_records_runs_alone(edition):
+    ran = run_alone(edition / "retested.ipynb")
+    answers = [cell for cell in ran.cells if "exercise" in cell.metadata.get("tags", [])]
+    assert any(cell.outputs for cell in answers)
+
+
+def test_a_failing_solution_fails_the_run(tmp_path):
+    work = new_code_cell(metadata={"tags": ["exercise"]})
+    solution = new_markdown_cell("```python\nopen('here.ipynb')\n```")
+    nbformat.write(new_notebook(cells=[work, solution]), tmp_path / "here.ipynb")
+    with pytest.raises(CellExecutionError, match="FileNotFoundError"):
+        run_alone(tmp_path / "here.ipynb")
+
+
+@pytest.mark.parametrize(
+    ("url", "colab", "requirement"),
+    [
+        ("", False, "PATH[notebooks]"),
+        ("", True, "PATH[notebooks]"),
+        ("https://host/O/N", False, "normalnorm[notebooks] @ git+https://host/O/N@main"),
+        ("https://host/O/N", True, "normalnorm[notebooks] @ git+https://host/O/N@main"),
+    ],
+)
+def test_without_the_package_the_first_cell_says_how_to_get_it(url, colab, requirement):
+    source = first_cell({"url": url, "branch": "main"}).source
+    program = "import sys; sys.modules['google.colab'] = sys\n" * colab
+    program += re.sub(r"%pip install --quiet (.*)", r"print(\1)", source)
+    # With -I and -S, Python sees no installed package.
+    result = subprocess.run([sys.executable, "-IS", "-c", program], capture_output=True, text=True)
+    assert result.stderr.endswith(f'\n%pip install "{requirement}"\n')
+    assert result.stdout.strip() == (requirement if url and colab else "")
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """Make an edition of one chapter, beside a page to link to, and return the chapter's cells."""
+
+    def run(*parts):
+        (tmp_path / "_config.yml").write_text("repository: {url: ''}\nbibtex_bibfiles: [a.bib]")
+        (tmp_path / "a.bib").write_bytes((ROOT / "book/references.bib").read_bytes())
+        (tmp_path / "_toc.yml").write_text("root: one\nchapters:\n  - file: deep/two\n")
+        (tmp_path / "deep").mkdir()
+        other = "# Two\n\n## Why? (Table 2)\n\nText\n\n## Eqs 1–4\n\n```sh\n# No heading\n```"
+        for name, page in [("one", ["# One", *parts]), ("deep/two", [other])]:
+            made = [new_markdown_cell(p) if isinstance(p, str) else p for p in page]
+            nbformat.write(new_notebook(cells=made), tmp_path / f"{name}.ipynb")
+        return nbformat.reads(Edition(tmp_path).files()["one.ipynb"], as_version=4).cells[2:]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("myst", "plain"),
+    [
+        ("{cite:t}`kraskov2004`", "[Kraskov et al. (2004)](one.ipynb#References)"),
+        (
+            "{cite:p}`yeo2000,eftekhari2025`",
+            "([Yeo and Johnson, 2000](one.ipynb#References); "
+            "[Eftekhari and Papyan, 2025](https://arxiv.org/abs/2505.00685))",
+        ),
+        ("[a](deep/two.ipynb#why-table-2)", "[a](two.ipynb#Why?-(Table-2))"),
+        ("[a](deep/two.ipynb#eqs-14)", "[a](two.ipynb#cell-id=cell-3)"),
+        (":::{note}\nSo\n\n$$\nx > 0\n$$\n:::", "> **Note**\n>\n> So\n>\n> $$ x > 0 $$"),
+        (":::{prf:lemma} Least\n:nonumber:\nIt is.\n:::", "> **Lemma: Least**\n>\n> It is."),
+        ("Proved\n: On the page.", "- **Proved:** On the page."),
+        ("`[a](b.md)` and $[^2]$", "`[a](b.md)` and $[^2]$"),
+        ("```md\n:::{figure}\n{ref}`x`\n:::\n```", "```md\n:::{figure}\n{ref}`x`\n:::\n```"),
+    ],
+)
+def test_myst_becomes_plain(convert, myst, plain):
+    assert convert(myst)[0].source == plain
+
+
+def test_a_computed_link_is_the_same_after_its_cell_is_run_again(convert):
+    output = new_output("display_data", {"text/markdown": "[a](deep/two.ipynb)"})
+    cell = convert(new_code_cell('say("[a](deep/two.ipynb)")', outputs=[output]))[0]
+    assert cell.source == 'say("[a](two.ipynb)")'
+    assert cell.outputs[0].data["text/markdown"] == "[a](two.ipynb)"
+
+
+@pytest.mark.parametrize(
+    "myst",
+    [
+        ":::{figure} a.png\n:::",
+        "```{math}\nx\n```",
+        "::::{note}\n:::{margin}\nx\n:::\n::::",
+        ":::{note}\nNever closed",
+        ":::{solution-start} a\n:::",
+        ":::{solution-end}\n:::",
+        "{ref}`x`",
+        "(target)=",
+        "A note[^1]",
+        "$$x$$ (label)",
+        "% a comment",
+        "![a picture](a.png)",
+        "{cite:p}`nobody1900`",
+        "[a](three.ipynb)",
+        "[a](deep/two.ipynb#no-heading)",
+    ],
+)
+def test_what_has_no_plain_form_is_refused_by_page(convert, myst):
+    with pytest.raises(NotPortableError, match=r"^one\.ipynb"):
+        convert(myst)
