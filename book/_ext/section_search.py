@@ -10,13 +10,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bs4 import BeautifulSoup, Tag
+from bs4 import BeautifulSoup, SoupStrainer, Tag
 from docutils.utils.math.tex2unichar import mathalpha, mathbin, mathrel
 from places import PLACES
 from sphinx.application import Sphinx
 
 SYMBOLS = mathalpha | mathbin | mathrel | {"log": "log ", "ldots": "…", "dots": "…"}
 UNSEARCHED = ".headerlink, .explorer, div.math, summary, .toctree-wrapper, script, style"
+ARTICLE = SoupStrainer("article")
+# Most of a page's elements only colour its code, and parsing them would take most of the time.
+CODE_COLOUR = re.compile(rb'<span class="\w{1,3}">([^<]*)</span>')
 
 
 def readable(tex: str) -> str:
@@ -32,7 +35,7 @@ def take_text(*parts: Tag) -> str:
 
 def sections(html: bytes) -> Iterator[tuple[str, str, str]]:
     """Yield the anchor, title and own text of each section and each object of the API."""
-    [article] = BeautifulSoup(html, "html.parser").select("article.bd-article")
+    article = BeautifulSoup(CODE_COLOUR.sub(rb"\1", html), "html.parser", parse_only=ARTICLE)
     for part in article.select(UNSEARCHED):
         part.extract()
     for formula in article.select("span.math"):

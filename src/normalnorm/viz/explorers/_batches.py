@@ -37,7 +37,7 @@ def per_batch(function: _Function) -> _Function:
     cached = cache(function)
 
     @wraps(function)
-    def call(batch: Batch, *rest: Any) -> Any:
+    def call(batch: Any, *rest: Any) -> Any:
         return (function if is_own(batch) else cached)(batch, *rest)
 
     return cast(_Function, call)

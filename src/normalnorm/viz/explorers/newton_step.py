@@ -47,10 +47,11 @@ def _quantiles(h: Array, x: Array, *, whole: bool) -> Plot:
     up = widen((-4, 4), [before[1], after[1]] if whole else [])
     plot = Plot("Straight means Gaussian", across, up, "normal quantile", "standardized")
     plot.line(across, across, style.GAUSSIAN, dashed=True)
-    grid = np.linspace(*(before[0][[0, -1]] if whole else across), 61)
+    low, high = before[0][[0, -1]] if whole else across
+    grid = np.linspace(low, high, 61)
     for points, colour, label in [(before, style.BEFORE, "before"), (after, style.AFTER, "after")]:
         if len(h) <= 100:
-            plot.points(*points, colour, label, size=6, opacity=0.8)
+            plot.points(points[0], points[1], colour, label, size=6, opacity=0.8)
         else:
             plot.line(grid, np.interp(grid, *points), colour, label)
     return plot
