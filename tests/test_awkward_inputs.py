@@ -15,7 +15,7 @@ import torch
 from scipy import sparse
 
 import normalnorm as nno
-from normalnorm import flows, information, normality
+from normalnorm import densities, flows, information, normality
 from normalnorm._columns import as_float
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:X has feature names")
@@ -66,6 +66,7 @@ FUNCTIONS = {
     "StandardizedPsi.transform": STANDARDIZED.transform,
     "StandardizedPsi.inverse": STANDARDIZED.inverse,
     "qq_points": lambda x: normality.qq_points(x)[1],
+    **{f"log_density.{name}": d.log_density for name, d in densities.DENSITIES.items()},
     "entropy": information.entropy,
     "negentropy": information.negentropy,
     "mutual_information.x": lambda x: information.mutual_information(x, OTHER),

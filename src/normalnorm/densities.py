@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
-from normalnorm._columns import Array
+from normalnorm._columns import Array, as_float
 
 __all__ = ["DENSITIES", "Banana", "EightModes", "PlanarDensity", "Ring", "SineWave"]
 
@@ -50,7 +50,7 @@ class _NoisyCurve(PlanarDensity):
         return np.column_stack([first, self.curve(first) + self.noise * residual])
 
     def log_density(self, points: ArrayLike) -> Array:
-        first, second = np.asarray(points, dtype=float).T
+        first, second = as_float(points, "points").T
         return stats.norm.logpdf(first) + stats.norm.logpdf(second, self.curve(first), self.noise)
 
 
@@ -83,7 +83,7 @@ class Ring(PlanarDensity):
         return centres + self.noise * rng.standard_normal((n, 2))
 
     def log_density(self, points: ArrayLike) -> Array:
-        r = np.linalg.norm(np.asarray(points, dtype=float), axis=1)
+        r = np.linalg.norm(as_float(points, "points"), axis=1)
         # Averaging the Gaussian over the circle leaves a Bessel function, as in Rice's law.
         bessel = special.i0e(r * self.radius / self.noise**2)
         radial = stats.norm.logpdf(r, self.radius, self.noise)
@@ -102,7 +102,7 @@ class EightModes(PlanarDensity):
         return rng.choice(self.centres, size=n) + self.noise * rng.standard_normal((n, 2))
 
     def log_density(self, points: ArrayLike) -> Array:
-        offsets = np.asarray(points, dtype=float)[:, None, :] - self.centres
+        offsets = as_float(points, "points")[:, None, :] - self.centres
         per_mode = stats.norm.logpdf(offsets, scale=self.noise).sum(axis=2)
         return special.logsumexp(per_mode, axis=1) - np.log(len(self.centres))
 

@@ -124,7 +124,8 @@ def unordered_classes(
         weights = 1 / np.convolve(1 / counts, [1, 4, 1], "valid")
         excess = (weights @ np.diff(means, 2, axis=0) ** 2) / len(weights) - within
         rough = excess / (6 * weights.mean())
-        significant = excess > 6 * within * np.sqrt(4 / len(weights))
+        # Six standard errors, and more if few rows are left to measure `within` by.
+        significant = excess > 6 * within * np.sqrt(4 / len(weights)) * (1 + 40 / (n - len(counts)))
         # Over few levels even a smooth curve bends, by some share of the variance between them.
         if (
             significant & (rough > np.maximum(0.05, (1 - within) * 2.5 / in_use))
