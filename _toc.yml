@@ -16,6 +16,7 @@ parts:
       - file: book/newton-step
       - file: book/iterative-gaussianization
       - file: book/parametric-gaussianization
+      - file: book/gaussianize-a-table
   - caption: The layer
     chapters:
       - file: book/algorithm
