@@ -3,9 +3,10 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 BIN := .venv/bin
 READY := .venv/.installed
+INTEROP ?= .venv-interop
 
 .DEFAULT_GOAL := help
-.PHONY: help book test unit nbval verify lint serve lab alone data notebooks bench record networks
+.PHONY: help book test unit nbval verify lint serve lab alone data notebooks interop bench record networks
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -61,14 +62,29 @@ data: $(READY) ## Download CIFAR-10 (170 MB) to NORMALNORM_DATA, or to your cach
 notebooks: $(READY) ## Re-execute the notebooks (or ONLY=book/name.ipynb) and store their outputs
 	$(BIN)/python tools/store_outputs.py $(ONLY)
 
+$(INTEROP)/.installed: interop/requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(INTEROP)
+	$(INTEROP)/bin/python -m pip install --upgrade pip
+	$(if $(TORCH_INDEX),$(INTEROP)/bin/python -m pip install --index-url $(TORCH_INDEX) $$(grep '^torch' interop/requirements.txt))
+	$(INTEROP)/bin/python -m pip install -r interop/requirements.txt -e .
+	touch $@
+
+interop: $(INTEROP)/.installed ## Check the layers with timm, transformers, Lightning and ONNX (in .venv-interop)
+	$(INTEROP)/bin/python -m pytest interop
+	$(INTEROP)/bin/python benchmarks/subclasses.py
+
 bench: $(READY) ## Time the layers beside torch's, and the flows beside scikit-learn's
 	$(BIN)/python benchmarks/layers.py
 	$(BIN)/python benchmarks/flows.py
+	$(BIN)/python benchmarks/tables.py
 
-record: $(READY) ## Write src/normalnorm/recorded: the studies' missing runs, and the benchmarks anew
+record: $(READY) $(INTEROP)/.installed ## Write src/normalnorm/recorded: the studies' missing runs, and the benchmarks anew
 	$(BIN)/normalnorm study all --out src/normalnorm/recorded/studies
 	$(BIN)/python benchmarks/layers.py --record src/normalnorm/recorded/performance.json
 	$(BIN)/python benchmarks/flows.py --record src/normalnorm/recorded/flows.json
+	$(INTEROP)/bin/python -m pytest interop --record
+	$(INTEROP)/bin/python benchmarks/subclasses.py --record src/normalnorm/recorded/subclasses.json
+	$(INTEROP)/bin/python benchmarks/fine_tuning.py --record src/normalnorm/recorded/fine-tuning.json
 
 networks: $(READY) ## Diagnose six pretrained networks anew (downloads 1.7 GB), and time diagnose
 	$(BIN)/python -m pip install -e ".[networks]"

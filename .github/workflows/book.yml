@@ -90,6 +90,17 @@ jobs:
           "$RUNNER_TEMP/colab/bin/pip" install --extra-index-url "$TORCH_INDEX" -r tools/colab.txt ".[notebooks]"
       - run: make alone KERNEL="$RUNNER_TEMP/colab/bin/python"
 
+  interop:
+    name: timm, transformers, Lightning and ONNX
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make interop
+
   arm:
     name: Tests and nbval on Arm
     runs-on: ubuntu-24.04-arm

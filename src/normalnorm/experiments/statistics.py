@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
-from normalnorm._columns import Array
+from normalnorm._columns import Array, as_float
 
 
 class Estimate(NamedTuple):
@@ -31,7 +31,7 @@ def mean_interval(values: ArrayLike) -> Estimate:
     Raises:
         ValueError: If there are fewer than two, or one is not finite.
     """
-    v = np.asarray(values, dtype=np.float64)
+    v = as_float(values, "values")
     if v.ndim != 1 or len(v) < 2:
         raise ValueError(f"An interval needs one value each from two seeds or more, not {v.shape}.")
     if not np.isfinite(v).all():
@@ -53,7 +53,7 @@ def paired_difference(values: ArrayLike, baseline: ArrayLike) -> Estimate:
     """
     if np.shape(values) != np.shape(baseline):
         raise ValueError(f"Arms must share seeds: got {np.shape(values)} and {np.shape(baseline)}.")
-    return mean_interval(np.subtract(values, baseline))
+    return mean_interval(as_float(values, "values") - as_float(baseline, "baseline"))
 
 
 def p_value(differences: Array) -> float:
@@ -71,7 +71,7 @@ def holm(p_values: ArrayLike) -> Array:
         >>> holm([0.01, 0.04, 0.03])
         array([0.03, 0.06, 0.06])
     """
-    p = np.asarray(p_values, dtype=np.float64)
+    p = as_float(p_values, "p_values")
     order = p.argsort()
     corrected = np.empty_like(p)
     corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
