@@ -159,7 +159,7 @@ REFUSED = {
     "huge among floats": ([[0.5, int(v)] for v in HUGE], "column 1 .* too many digits"),
     "huge as text": (frame(HUGE.astype(str)), "column 'dose' .* too many digits"),
     "beyond float64": (objects(10**400), "column 1 .* too large"),
-    "sparse": (sparse.csr_array(CLEAN), r"sparse: pass .\.toarray"),
+    "sparse": (sparse.csr_array(CLEAN), r"sparse: pass \w+\.toarray"),
     "records": (frame(DOSE).to_records(), "fields as columns"),
 }
 every_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=list(FUNCTIONS))
