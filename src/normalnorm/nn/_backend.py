@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd import forward_ad
 
 from . import _operator
@@ -86,7 +86,7 @@ def _obstacle(
 ) -> str | None:
     """Why the kernels cannot stand in for the reference, if they cannot."""
     device = input.device
-    kernels = _operator.DEVICES.get(device.type)
+    kernels = _operator.kernels_for(input)
     if kernels is None:
         return f"there are no kernels for {device.type} tensors"
     if not kernels.AUTOMATIC and settings.backend == "auto":
@@ -103,7 +103,7 @@ def _obstacle(
     for tensor in (input, weight, bias, *(fixed or ())):
         if tensor is None:
             continue
-        if type(tensor) not in (Tensor, nn.Parameter):
+        if type(tensor) not in _operator.PLAIN:
             return f"the kernels take plain tensors, not {type(tensor).__name__}"
         if tensor.dtype not in _operator.DTYPES:
             return f"the kernels take float32, float16 and bfloat16, not {tensor.dtype}"

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from . import _fused
@@ -27,6 +27,12 @@ from .functional import Statistics
 DEVICES: dict[str, Kernels] = {"cpu": _fused}
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+PLAIN = (Tensor, nn.Parameter)
+
+
+def kernels_for(tensor: Tensor) -> Any:
+    """The kernels for a tensor's device, or None."""
+    return DEVICES.get("cpu" if tensor.is_cpu else tensor.device.type)  # The first is quicker.
 
 
 def run(
@@ -38,22 +44,23 @@ def run(
     seed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """Return a layer's output, which autograd can differentiate, and its table of statistics."""
-    if _watched():
+    if _needs_dispatch(input):
         stacked = None if fixed is None else torch.stack(fixed).detach()
         return NORMALIZE(input, weight, bias, stacked, seed, *flatten(call))
     if not (torch.is_grad_enabled() and torch._C._any_requires_grad(input, weight, bias)):
         return _forward(call, input, weight, bias, fixed, seed)
-    return _Direct.apply(input, weight, bias, fixed, seed, call)
+    return _apply_directly(input, weight, bias, fixed, seed, call)
 
 
 def track(call: Call, statistics: Tensor, running: Running) -> None:
     """Update running statistics from a table: in one launch if they are of the ordinary kind."""
     device, counter = statistics.device, running.counter
-    ordinary = not (call.groups or _watched()) and (
-        counter is None or _is(counter, torch.int64, 1, device)
-    )
-    if ordinary and all(_is(v, torch.float32, call.channels, device) for v in running.statistics):
-        DEVICES[device.type].track(call, statistics, running)
+    if (
+        not (call.groups or _needs_dispatch(statistics))
+        and (counter is None or _is(counter, torch.int64, 1, device))
+        and all(_is(v, torch.float32, call.channels, device) for v in running.statistics)
+    ):
+        kernels_for(statistics).track(call, statistics, running)
         torch.autograd.graph.increment_version(running.statistics)
     else:
         size = call.samples * call.channels * call.plane // _pools(call)
@@ -81,8 +88,16 @@ def _unflatten(sizes: Sequence[int], *options: Any) -> Call:
     return Call._make((*sizes, channels_last, fixed, eps, *strengths.tolist(), stretch_limit))
 
 
-def _watched() -> bool:
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+def _needs_dispatch(tensor: Tensor) -> bool:
+    """Whether something is tracing or watching, or the tensor's memory does not hold its values."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or type(tensor) not in PLAIN
+        or not torch._C._has_storage(tensor)
+        or tensor._is_zerotensor()
+        or tensor.is_neg()
+    )
 
 
 def _forward(
@@ -91,11 +106,11 @@ def _forward(
     if call.fixed != (fixed is not None) or (call.fixed and (call.groups or seed is not None)):
         raise RuntimeError("fixed statistics are those of channels, and go with no noise")
     input, output = _dense(call, input), _empty_output(call.channels_last, input)
-    statistics = _empty_statistics(call, input)
+    statistics, kernels = _empty_statistics(call, input), kernels_for(input)
     if fixed is not None:
         fixed = tuple([_by_channel(call, vector) for vector in fixed])
     weight, bias = _by_channel(call, weight), _by_channel(call, bias)
-    DEVICES[input.device.type].normalize(call, input, weight, bias, fixed, seed, output, statistics)
+    kernels.normalize(call, input, weight, bias, fixed, seed, output, statistics)
     return output, statistics
 
 
@@ -107,7 +122,7 @@ def _gradients(
     if table.shape != (STATISTICS, _pools(call)):
         raise RuntimeError(f"expected statistics of {_pools(call)} pools, got size {table.shape}")
     results = _empty_gradients(call.channels_last, call.channels, input)
-    DEVICES[input.device.type].gradients(
+    kernels_for(input).gradients(
         call,
         _dense(call, gradient),
         _dense(call, input),
@@ -123,7 +138,7 @@ def _gradients(
 def draws(call: Call, input: Tensor, seed: Tensor) -> Tensor:
     """The standard normal draws that a call makes from this seed, in float32."""
     output = _dense(call, _empty_output(call.channels_last, input, torch.float32))
-    DEVICES[input.device.type].draws(call, seed, output)
+    kernels_for(input).draws(call, seed, output)
     return output
 
 
@@ -163,11 +178,11 @@ def _empty_output(channels_last: bool, input: Tensor, dtype: torch.dtype | None 
 
 
 def _empty_statistics(call: Call, input: Tensor) -> Tensor:
-    return input.new_empty((STATISTICS, _pools(call)), dtype=torch.float32)
+    return torch.empty(STATISTICS, _pools(call), dtype=torch.float32, device=input.device)
 
 
 def _empty_gradients(channels_last: bool, channels: int, input: Tensor) -> tuple[Any, Any, Any]:
-    by_weight = input.new_empty(channels, dtype=torch.float32)
+    by_weight = torch.empty(channels, dtype=torch.float32, device=input.device)
     return _empty_output(channels_last, input), by_weight, torch.empty_like(by_weight)
 
 
@@ -177,13 +192,15 @@ def _backward(ctx: Any, gradient: Tensor | None, _: Any) -> tuple[Tensor | None,
     if gradient is None:
         return tuple(results)
     input, weight, bias, statistics, seed, *strengths = ctx.saved_tensors
-    saved = input, weight, bias, statistics, seed if ctx.needs_input_grad[1] else None
+    # The noise matters only to the weight's gradient, and to which float16 outputs saturated.
+    noisy = ctx.needs_input_grad[1] or input.dtype == torch.float16
+    saved = input, weight, bias, statistics, seed if noisy else None
     if torch.is_grad_enabled() or forward_ad._current_level >= 0:
         call = _unflatten(*_options(ctx.call, strengths))
         found = _differentiable_gradients(call, gradient, (input, weight, bias), statistics, seed)
-    elif strengths or _watched() or not torch._C._has_storage(gradient):  # A batch of gradients.
+    elif strengths or _needs_dispatch(gradient):
         found = GRADIENTS(gradient, *saved, *_options(ctx.call, strengths))
-    else:  # Only the weight's gradient depends on the noise.
+    else:
         found = _gradients(ctx.call, gradient, *saved)
     for i, leaf in enumerate((input, weight, bias)):
         if ctx.needs_input_grad[i]:
@@ -207,7 +224,8 @@ def _differentiable_gradients(
     z = None if seed is None else DRAWS(leaves[0].detach(), seed, *flatten(call))
     with torch.enable_grad():
         # Aliases keep the three derivatives apart when one argument was computed from another.
-        input, weight, bias = aliases = [v if v is None else v.view_as(v) for v in leaves]
+        aliases: list[Any] = [v if v is None else v.view_as(v) for v in leaves]
+        input, weight, bias = aliases
         output, _ = reference(input.reshape(call[:3]), pooling, weight, bias, fixed, settings, z)
         output = output.view(gradient.shape)
     wanted = [alias is not None and alias.requires_grad for alias in aliases]
@@ -235,8 +253,11 @@ class _Direct(torch.autograd.Function):
         _save(ctx, call, (input, weight, bias), statistics, seed)
         return output, statistics
 
-    backward = staticmethod(_backward)  # type: ignore[assignment]
+    backward = staticmethod(_backward)
 
+
+# What ``_Direct.apply`` calls, after spending several microseconds on ruling out torch.func.
+_apply_directly = super(torch.autograd.Function, _Direct).apply
 
 _LIBRARY = torch.library.Library("normalnorm", "DEF")
 _CALL = (

@@ -160,13 +160,13 @@ def test_one_far_outlier(both, last, position):
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf, -torch.inf])
 @pytest.mark.parametrize("groups", [0, 3, 6])
-@pytest.mark.parametrize("position", [0, -1])
+@pytest.mark.parametrize(("position", "alpha"), [(0, 1.0), (-1, 1.0), (-1, 0.0)])
 def test_a_value_that_is_not_finite_spoils_its_own_pool_only(
-    both, skewed, position, groups, poison, last
+    both, skewed, position, alpha, groups, poison, last
 ):
     u = skewed(4, 6, 1, 3)
     u[position, 2, 0, position] = poison
-    found, right = both(u, groups, last)
+    found, right = both(u, groups, last, alpha=alpha)
     assert 0 < found[0].isnan().sum() <= 12
     for ours, exact in zip(found[:3], right[:3], strict=True):
         torch.testing.assert_close(ours, exact.float(), equal_nan=True, atol=1e-4, rtol=1e-4)
@@ -196,6 +196,80 @@ def test_training_saturates_too(both, skewed):
     found, right = both(u, 0, alpha=400.0, noise_factor=0.0, weight=torch.ones(2), oracle=u.dtype)
     assert found[0].abs().max() == LARGEST
     torch.testing.assert_close(found[0], right[0], atol=1e-5, rtol=1e-3)
+
+
+LAYOUTS = [((5, 6, 7, 3), 0, False), ((9, 37, 2, 4), 0, True), ((3, 12, 17, 19), 4, False)]
+
+# These do not fit in the CPU's cache, and so are read several times.
+SWEPT = [
+    pytest.param(*case, marks=pytest.mark.large)
+    for case in [
+        ((9, 530, 6, 7), 0, True),
+        ((2, 96, 41, 43), 4, True),
+        ((110, 2, 35, 35), 0, False),
+    ]
+]
+
+
+def assert_rounded(found, right):
+    """The output and the input's gradient are rounded once. Nothing else sees 16 bits."""
+    step = torch.finfo(found[0].dtype).eps / 2
+    for ours, exact in zip(found[:2], right[:2], strict=True):
+        assert ((ours - exact).abs() <= step * exact.abs() + 1e-5 * exact.abs().max()).all()
+    assert_agree((*right[:2], *found[2:]), right)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("shape", "groups", "last"), [*LAYOUTS, *SWEPT])
+def test_16_bits(both, skewed, shape, groups, last, dtype):
+    found, right = both(skewed(*shape).to(dtype), groups, last)
+    assert found[0].dtype == found[1].dtype == dtype
+    assert_rounded(found, right)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("last", [False, True])
+def test_16_bits_with_given_statistics(both, skewed, dtype, last):
+    fixed = torch.stack([torch.randn(19) + 2, torch.rand(19) + 0.5, 2 * torch.rand(19)])
+    assert_rounded(*both(skewed(3, 19, 5, 7).to(dtype), 0, last, fixed=fixed))
+
+
+@pytest.mark.parametrize(("shape", "groups", "last"), [LAYOUTS[0], SWEPT[0]])
+def test_no_gradient_passes_where_float16_saturates(both, skewed, error, shape, groups, last):
+    u, weight = skewed(*shape).half(), torch.full(shape[1:2], 4e4)
+    g = 1e-3 * torch.randn(shape)
+    torch.manual_seed(1)
+    found, right = both(u, groups, last, weight=weight, g=g)
+    saturated = right[0].abs() > 65504
+    assert saturated.any() and (found[0][saturated].abs() == 65504).all()
+    torch.manual_seed(1)
+    right = both(u, groups, last, weight=weight, g=g.masked_fill(saturated, 0))[1]
+    assert max(map(error, found[1:4], right[1:4])) < 1e-3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"alpha": 0.0},
+        {"noise_factor": 0.0},
+        {"alpha": 0.0, "noise_factor": 0.0},
+        {"stretch_limit": 1.0},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("shape", "groups", "last"), [*LAYOUTS[:2], *SWEPT])
+def test_each_setting_that_changes_the_steps(both, skewed, shape, groups, last, options):
+    assert_agree(*both(skewed(*shape), groups, last, **options))
+
+
+@pytest.mark.parametrize("options", [{}, {"stretch_limit": 0.0}, {"stretch_limit": 3.0}], ids=str)
+@pytest.mark.parametrize("spread", [0, 2])
+@pytest.mark.parametrize(("shape", "groups", "last"), [*LAYOUTS[:2], SWEPT[0], SWEPT[2]])
+def test_given_statistics_in_each_layout(both, skewed, shape, groups, last, spread, options):
+    lam = 1 + spread * torch.linspace(1, -1, shape[1])
+    fixed = torch.stack([torch.randn(shape[1]) + 2, torch.rand(shape[1]) + 0.1, lam])
+    assert_agree(*both(skewed(*shape), groups, last, fixed=fixed, **options))
 
 
 @pytest.mark.parametrize(("groups", "last"), [(0, False), (0, True), (5, False), (5, True)])

@@ -3,12 +3,13 @@
 import copy
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 from torch.autograd import forward_ad
 
-from normalnorm.nn import BatchNormalNorm2d, LayerNormalNorm
+from normalnorm.nn import BatchNormalNorm1d, BatchNormalNorm2d, GroupNormalNorm, LayerNormalNorm
 from normalnorm.nn._kernels import Call
 from normalnorm.nn._operator import DRAWS, GRADIENTS, NORMALIZE, draws, flatten, run
 from normalnorm.nn._reference import reference
@@ -21,8 +22,10 @@ def exact_twin(layer):
 
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("last", [False, True])
-def test_every_variant_runs_on_the_kernels(family, operators_run, training, last):
-    layer, u = family.ours().train(training), lay_out(family.input(), last).requires_grad_()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_every_variant_runs_on_the_kernels(family, operators_run, training, last, dtype):
+    layer = family.ours(dtype=dtype, stretch_limit=3).train(training)
+    u = lay_out(family.input(dtype), last).requires_grad_()
     assert operators_run(lambda: layer(u).sum().backward()) == ["normalize", "gradients"]
 
 
@@ -41,6 +44,72 @@ def test_what_the_kernels_do_not_cover_goes_to_the_reference(family, operators_r
     u = family.input().to(layer.weight)
     assert operators_run(lambda: layer(u).sum().backward()) == []
     assert layer.weight.grad is not None
+
+
+@pytest.mark.parametrize(
+    ("options", "call", "reason"),
+    [
+        ({"newton_steps": 2}, lambda layer: layer, "one Newton step"),
+        ({"dtype": torch.float64}, lambda layer: layer, "not torch.float64"),
+        ({"device": "meta"}, lambda layer: layer, "no kernels for meta tensors"),
+        ({}, torch.func.vmap, "torch.func"),
+    ],
+)
+def test_insisting_on_the_kernels_gives_the_reason_why_they_cannot_run(options, call, reason):
+    layer = LayerNormalNorm(4, backend="fused", **options)
+    with pytest.raises(RuntimeError, match=f'backend="fused" cannot run this call: .*{reason}'):
+        call(layer)(torch.rand(3, 4).to(layer.weight))
+
+
+def test_kernels_that_are_not_automatic_run_only_when_asked_for(operators_run, monkeypatch):
+    monkeypatch.setattr("normalnorm.nn._fused.AUTOMATIC", False)
+    for backend, operators in ("auto", []), ("fused", ["normalize"]):
+        layer = partial(LayerNormalNorm(4, backend=backend), torch.rand(3, 4))
+        assert operators_run(layer) == operators
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_the_direct_call_and_the_operator_give_the_same(
+    variant, scrambled, operators_run, training
+):
+    first, u, results = scrambled(variant.ours()).train(training), variant.input(), []
+
+    def step(layer):
+        torch.manual_seed(1)
+        y = layer(u.requires_grad_())
+        gradients = torch.autograd.grad(y.sin().sum(), [u, *layer.parameters()])
+        results.append((y, gradients, layer.state_dict()))
+
+    step(copy.deepcopy(first))
+    assert operators_run(partial(step, first)) == ["normalize", "gradients"]
+    torch.testing.assert_close(*results)
+
+
+def test_tensors_whose_memory_does_not_hold_their_values(skewed):
+    layer, u = LayerNormalNorm(5).eval(), skewed(3, 5).requires_grad_()
+    layer(u).sgn().sum().backward()  # This gradient is a zero with no memory at all.
+    assert not u.grad.any()
+    assert torch.equal(layer(torch._neg_view(u)), layer(-u))
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.1, 1.0, None])
+def test_the_kernel_tracks_running_statistics_as_the_reference_does(skewed, momentum):
+    layers = [BatchNormalNorm1d(21, momentum=momentum, backend=b) for b in ("fused", "reference")]
+    batches = [skewed(9, 21) for _ in range(4)]
+    batches[0][:] = batches[2][0, 3] = torch.nan
+    batches[3][0, 20] = 1e30  # Its mean is finite, and its variance is not.
+    for u in batches:
+        for layer in layers:
+            layer(u)
+        torch.testing.assert_close(*(layer.state_dict() for layer in layers))
+
+
+def test_autograd_notices_that_running_statistics_have_moved(skewed):
+    layer, scale = BatchNormalNorm1d(3), torch.ones(3, requires_grad=True)
+    stale = (scale * layer.running_var).sum()
+    layer(skewed(9, 3))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        stale.backward()
 
 
 def test_exported_and_traced_models_hold_only_torch_s_operators(skewed):
@@ -156,11 +225,17 @@ def test_a_compiled_layer_runs_the_kernels_with_fresh_noise(skewed, error):
     assert error(layer.weight.grad, 2 * y.square().sum((0, 2, 3))) < 1e-5
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(
-    ("layer", "shape"), [(BatchNormalNorm2d(16), (32, 16, 4, 4)), (LayerNormalNorm(384), (64, 384))]
+    ("layer", "shape"),
+    [
+        (BatchNormalNorm2d(16), (16, 16, 4, 4)),
+        (LayerNormalNorm(256), (256, 256)),
+        (GroupNormalNorm(2, 8), (8, 8, 8, 8)),
+    ],
 )
-def test_little_more_than_the_input_is_saved(layer, shape):
-    u, saved = torch.randn(shape, requires_grad=True), []
+def test_little_more_than_the_input_is_saved_for_pools_of_256(layer, shape, dtype):
+    u, saved = torch.randn(shape, dtype=dtype, requires_grad=True), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.nbytes), lambda _: None):
         layer(u)
     assert u.nbytes < sum(saved) < 1.1 * u.nbytes

@@ -1,19 +1,24 @@
-"""The vector logarithm and exponential against NumPy and mpmath."""
+"""The vector logarithm, exponential and 16-bit formats against NumPy, mpmath and torch."""
 
 import mpmath
 import numba
 import numpy as np
+import pytest
+import torch
 
+from normalnorm.nn._fused import formats
 from normalnorm.nn._fused.elementary import expm1, log, log1p
-from normalnorm.nn._fused.memory import read, write
+from normalnorm.nn._fused.formats import read, write
+from normalnorm.nn._fused.job import BFLOAT16, FLOAT16, FLOAT32
+from normalnorm.nn._fused.memory import load, load_shorts, store
 
 
 @numba.njit
 def kernel(source, results, n):
     for i in range(0, n, 16):
-        x = read(source, i, n - i)
+        x = read(FLOAT32, source + 4 * i, n - i)
         for row, y in enumerate((log(x), log1p(x), *expm1(x, True))):
-            write(results, row * n + i, n - i, y)
+            write(FLOAT32, results + 4 * (row * n + i), n - i, y)
 
 
 def run(x):
@@ -56,3 +61,37 @@ def test_a_row_may_end_in_any_lane():
     for n in range(1, 34):
         x, results = run(np.arange(n))
         np.testing.assert_allclose(results[1], np.log1p(x), rtol=1e-6)
+
+
+@numba.njit
+def convert(by_hand, format, shorts, widened, floats, rounded, n):
+    for i in range(0, n, 16):
+        if by_hand:  # As on a processor that has no instructions for float16.
+            store(widened, i, formats._extend_by_hand(load_shorts(shorts, i)))
+            store(rounded, i, formats._round_by_hand(load(floats, i)))
+        else:
+            store(widened, i, read(format, shorts + 2 * i, 16))
+            write(format, rounded + 2 * i, 16, load(floats, i))
+
+
+@pytest.mark.parametrize(
+    ("by_hand", "format", "dtype"),
+    [
+        (False, FLOAT16, torch.float16),
+        (True, FLOAT16, torch.float16),
+        (False, BFLOAT16, torch.bfloat16),
+    ],
+)
+def test_every_16_bit_value_and_every_tie_converts_as_in_torch(by_hand, format, dtype):
+    every = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).repeat(6)
+    half_step = 2**12 if dtype == torch.float16 else 2**15
+    steps = torch.tensor([0, half_step - 1, half_step, half_step + 1, 2 * half_step - 1, 2**23])
+    floats = every.float().view(torch.int32) + steps.int().repeat_interleave(2**16)
+    floats = floats.view(torch.float32)
+    floats[:2048] = (torch.arange(2048) - 1024) * 2.0**-25  # Ties among float16's subnormals.
+    widened, rounded = torch.empty_like(floats), torch.empty_like(every)
+    addresses = (tensor.data_ptr() for tensor in (every, widened, floats, rounded))
+    convert(by_hand, format, *addresses, len(every))
+    exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
+    torch.testing.assert_close(widened, every.float(), **exactly)
+    torch.testing.assert_close(rounded, floats.to(dtype), **exactly)

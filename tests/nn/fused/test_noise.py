@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import stats
 
-from normalnorm.nn import BatchNormalNorm2d, LayerNormalNorm, _operator
+from normalnorm.nn import BatchNormalNorm1d, BatchNormalNorm2d, LayerNormalNorm, _operator
 from normalnorm.nn._kernels import Call
 
 LEVEL = 1e-4  # Of each test. The seeds are fixed, so a test passes always or never.
@@ -96,3 +96,27 @@ def test_torch_s_seed_fixes_the_noise_on_any_number_of_threads(set_threads, skew
         torch.manual_seed(3)
         outputs.append(layer(u))
     assert torch.equal(outputs[0], outputs[1]) and torch.equal(outputs[0], outputs[2])
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "last", "released"),
+    [
+        ((5, 3, 9, 9), 0, False, [0.85786, 2.0166, -0.59081, -0.90078]),
+        ((6, 20, 5, 5), 0, True, [0.85786, -0.82201, 0.664, -0.21002]),
+        ((70, 20), 0, False, [0.85786, -1.35667, 0.87607, 0.24873]),
+        ((3, 1100), 1, False, [0.85786, -0.82393, 0.46561, -1.18338]),
+        ((2, 6, 16, 17), 2, False, [0.85786, 0.03331, -0.42353, 0.17574]),
+        ((2, 70, 4, 5), 2, True, [0.85786, -0.33803, -0.21306, -1.09629]),
+    ],
+)
+def test_a_seed_gives_the_draws_that_the_records_were_made_with(shape, groups, last, released):
+    z = draws(shape, 2**61 + 7, groups, last).ravel()
+    np.testing.assert_allclose(z[[0, z.size // 3, z.size // 2 + 1, -1]], released, atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 1e-2)])
+def test_torch_s_seed_gives_the_output_that_the_records_were_made_with(dtype, error):
+    torch.manual_seed(0)
+    y = BatchNormalNorm1d(1)(torch.tensor([[0.0], [1], [1], [2], [4], [15]], dtype=dtype))
+    released = [-1.6247, -1.1014, -0.9902, -0.5701, 0.1386, 0.6821]
+    assert y.flatten().tolist() == pytest.approx(released, abs=error)

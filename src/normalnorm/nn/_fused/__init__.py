@@ -1,8 +1,8 @@
-"""The fused back end: Algorithm 1 and its gradient as float32 CPU kernels, compiled by Numba.
+"""The CPU's kernels: Algorithm 1 and its gradient in float32 arithmetic, compiled by Numba.
 
-From the top down: ``kernels`` describes a job and ``launch`` runs ``forward`` or ``backward``.
-Those two take the ``tiles`` of a ``layout`` through short ``stages``, and compute with the vectors
-of ``simd``. Numba is imported by the first call that needs it.
+From the top down: ``kernels`` describes a ``job``, and ``launch`` runs ``forward``, ``backward`` or
+one of ``running``. Those take the ``tiles`` of a ``layout`` through short ``stages``, and compute
+with the vectors of ``simd``. Numba is imported by the first call that needs it.
 """
 
 from .kernels import AUTOMATIC, declines, draws, gradients, missing, normalize, track

@@ -1,34 +1,46 @@
 """What a kernel is told: addresses, sizes and settings, passed to it as one C structure."""
 
+import math
 from typing import NamedTuple
 
 from .layout import Layout
 
-#: The columns of the table of statistics, which has a row for each pool. It is all that the
-#: backward pass keeps, beside the layer's input and parameters. h = (u − MEAN − REST)·SCALE, NOISE
-#: is ξ·m, and the last three are λ's derivatives by mean(h·a), mean(s·ℓ) and mean(h·b + a²).
-MEAN, VAR, LAM, REST, SCALE, NOISE, MEAN_A, BY_HA, BY_JACOBIAN, BY_SECOND = range(10)
-STATISTICS = 10
+#: The rows of the table of statistics. h = (u − MEAN − REST)/√(VAR + ε), and NOISE is ξ·m. GUARDED
+#: is 1 if a value may have saturated, and otherwise 0. The BY_ rows are λ's derivatives by
+#: mean(h·a), mean(s·ℓ) and mean(h·b + a²).
+MEAN, VAR, LAM, REST, GUARDED, NOISE, MEAN_A, BY_HA, BY_JACOBIAN, BY_SECOND = range(10)
+
+#: The formats in which the input, the output and their gradients may be stored.
+FLOAT32, FLOAT16, BFLOAT16 = range(3)
 
 
 class Job(NamedTuple):
-    """One call. Each of the ``workers`` takes an equal run of tiles, and has its own scratch."""
+    """One call. Each of the ``workers`` takes an equal share, and has its own scratch.
+
+    An address of 0 stands for a tensor that is not there.
+    """
 
     layout: Layout
     workers: int
+    format: int = FLOAT32
+    largest: float = 0.0  # The format's largest finite value.
     input: int = 0
     output: int = 0  # The layer's output, or in the backward pass the input's gradient.
-    gradient: int = 0  # Of the layer's output.
+    statistics: int = 0
     weight: int = 0
     bias: int = 0
-    cells: int = 0  # The size of each of those two tables.
-    sums: int = 0  # For each worker, float64 tables of the weight's and the bias's gradients.
-    statistics: int = 0
-    fixed: int = 0  # 1 if the statistics are given, and not estimated from the input.
-    scratch: int = 0
-    scratch_size: int = 0  # In bytes, for each worker.
     noisy: int = 0
     seed: int = 0
-    noise_factor: float = 0.0
     eps: float = 0.0
     alpha: float = 0.0
+    noise_factor: float = 0.0
+    stretch_limit: float = math.inf
+    fixed: int = 0  # 1 if the statistics are given, and not estimated from the input.
+    gradient: int = 0  # Of the layer's output.
+    by_weight: int = 0  # This and the next have a vector of channels for each worker.
+    by_bias: int = 0
+    mean: int = 0  # This and the next two are the given or the running statistics.
+    var: int = 0
+    lam: int = 0
+    counter: int = 0
+    momentum: float = math.nan  # NaN stands for None.

@@ -1,38 +1,64 @@
-"""The CPU's side of :class:`.._kernels.Kernels`.
+"""The CPU's side of :class:`.._kernels.Kernels`: each call, as a job for a compiled kernel.
 
 All working memory belongs to one call, so calls from several threads share nothing.
 """
 
+import functools
 import importlib.util
+import math
 import os
+import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._kernels import Call
-from .._tracking import Running, update
-from .._transform import saturate
-from ..functional import Statistics
-from .job import LAM, SCALE, VAR, Job
-from .layout import LANES, Layout, describe
+from .._tracking import Running
+from .job import BFLOAT16, FLOAT16, FLOAT32, Job
+from .layout import Layout, describe, in_order
 
 AUTOMATIC = True
 
 #: With fewer values than this for each thread, another thread costs more than it saves.
 _GRAIN = 8192
 
-_HAS_NUMBA = (
-    importlib.util.find_spec("numba") is not None
-    and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
-)
+_FORMATS = {
+    dtype: (format, torch.finfo(dtype).max)
+    for dtype, format in {
+        torch.float32: FLOAT32,
+        torch.float16: FLOAT16,
+        torch.bfloat16: BFLOAT16,
+    }.items()
+}
 
 
 def missing() -> str | None:
-    return None if _HAS_NUMBA else "Numba is not installed, or is disabled"
+    return _load()[1]
+
+
+# What torch.compiler.assume_constant_result does, less a second spent on importing the compiler.
+missing._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _load() -> tuple[Any, str | None]:
+    """The function that launches kernels, or the reason why there is none."""
+    if importlib.util.find_spec("numba") is None:
+        return None, "Numba is not installed; it comes with normalnorm[fast]"
+    if os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
+        return None, "NUMBA_DISABLE_JIT is set"
+    try:
+        from .launch import launch
+    except Exception as error:  # A mismatch with NumPy or LLVM may raise anything.
+        reason = f"Numba is installed, but importing the kernels failed with {error!r}"
+        warnings.warn(f"{reason}. The layers fall back on the slow reference path.", stacklevel=1)
+        return None, reason
+    return launch, None
 
 
 def declines(call: Call) -> str | None:
-    return None if call.stretch_limit is None else "the CPU's kernels have no stretch_limit"
+    return None
 
 
 def normalize(
@@ -45,30 +71,21 @@ def normalize(
     output: Tensor,
     statistics: Tensor,
 ) -> None:
-    layout = describe(call[:3], call.groups, call.channels_last)
-    rows, wide = statistics.new_zeros(statistics.T.shape), output.float()
-    table = _table(weight, 1, call, layout)
-    if fixed is not None:
-        rows[:, : LAM + 1] = torch.stack(fixed).T.detach()
-        rows[:, SCALE] = (rows[:, VAR] + call.eps).clamp(min=torch.finfo().tiny).rsqrt()
+    tensors = input, output, statistics, weight, bias, seed
+    if fixed is None:
+        _run("forward", _plan(call[:5], torch.get_num_threads()), call, *tensors)
+        return
+    mean, var, lam = [_wide(vector) for vector in fixed]
+    plan = _plan_in_order(call[:5], torch.get_num_threads())
     _run(
-        "forward" if fixed is None else "evaluate",
-        layout,
-        seed,
-        input=input.float(),
-        output=wide,
-        weight=table,
-        cells=len(table),
-        bias=_table(bias, 0, call, layout),
-        statistics=rows,
-        fixed=call.fixed,
-        eps=call.eps,
-        alpha=call.alpha,
-        noise_factor=call.noise_factor,
+        "evaluate",
+        plan,
+        call,
+        *tensors,
+        mean=mean.data_ptr(),
+        var=var.data_ptr(),
+        lam=lam.data_ptr(),
     )
-    statistics.copy_(rows.T)
-    if wide is not output:
-        output.copy_(saturate(wide, output.dtype))
 
 
 def gradients(
@@ -83,62 +100,102 @@ def gradients(
     by_weight: Tensor,
     by_bias: Tensor,
 ) -> None:
-    layout = describe(call[:3], call.groups, call.channels_last)
-    wide, table = by_input.float(), _table(weight, 1, call, layout)
-    sums = input.new_zeros(_workers(layout), 2, len(table), dtype=torch.float64)
+    _, workers = plan = _plan(call[:5], torch.get_num_threads())
+    parts: Any = (
+        (by_weight, by_bias) if workers == 1 else by_bias.new_empty(2, workers, call.channels)
+    )
     _run(
         "backward",
-        layout,
-        seed,
-        workers=len(sums),
-        input=input.float(),
-        output=wide,
-        weight=table,
-        cells=len(table),
-        bias=_table(bias, 0, call, layout),
-        statistics=statistics.T.contiguous(),
-        fixed=call.fixed,
-        noise_factor=call.noise_factor,
-        gradient=gradient.float(),
-        sums=sums,
+        plan,
+        call,
+        *(input, by_input, statistics, weight, bias, seed),
+        gradient=gradient.data_ptr(),
+        by_weight=parts[0].data_ptr(),
+        by_bias=parts[1].data_ptr(),
     )
-    by_input.copy_(wide)
-    by_weight[:], by_bias[:] = _by_channel(sums, call, layout).sum((0, 3))
+    if workers > 1:
+        torch.sum(parts[0], 0, out=by_weight)
+        torch.sum(parts[1], 0, out=by_bias)
 
 
 def track(call: Call, statistics: Tensor, running: Running) -> None:
-    update(running, Statistics(*statistics[:3]), call.samples * call.plane)
+    (mean, var, lam), counter, momentum = running
+    job = Job(
+        _plan(call[:5], 1)[0],
+        workers=1,
+        statistics=statistics.data_ptr(),
+        mean=mean.data_ptr(),
+        var=var.data_ptr(),
+        lam=lam.data_ptr(),
+        counter=0 if counter is None else counter.data_ptr(),
+        momentum=math.nan if momentum is None else momentum,
+    )
+    _launch("track", job)
 
 
 def draws(call: Call, seed: Tensor, output: Tensor) -> None:
-    _run("draw", describe(call[:3], call.groups, call.channels_last), seed, output=output)
+    plan = _plan(call[:5], torch.get_num_threads())
+    _launch("draw", Job(*plan, output=output.data_ptr(), noisy=1, seed=int(seed)))
 
 
-def _table(values: Tensor | None, default: int, call: Call, layout: Layout) -> Tensor:
-    """Repeat each value as the layout asks, and pad so that a vector may start at any cell."""
-    table = torch.zeros((call.channels * layout.repeat // LANES + 2) * LANES, dtype=torch.float32)
-    _by_channel(table, call, layout)[:] = default if values is None else values.detach().view(-1, 1)
-    return table
+@functools.lru_cache(maxsize=1024)
+def _plan(shape: Any, threads: int) -> tuple[Layout, int]:
+    """A layout, and the number of workers that share its tiles."""
+    layout = describe(*shape)
+    return layout, _workers(shape, min(threads, layout.samples * layout.tiles))
 
 
-def _by_channel(tables: Tensor, call: Call, layout: Layout) -> Tensor:
-    """View tables without their padding, with a dimension for the repeats."""
-    shape, strides = (call.channels, layout.repeat), (layout.repeat, 1)
-    return tables.as_strided((*tables.shape[:-1], *shape), (*tables.stride()[:-1], *strides))
+@functools.lru_cache(maxsize=1024)
+def _plan_in_order(shape: Any, threads: int) -> tuple[Layout, int]:
+    """A layout, and the number of workers that share its blocks."""
+    samples, channels, plane, _, channels_last = shape
+    layout = in_order(samples, channels, plane, channels_last)
+    return layout, _workers(shape, min(threads, layout.samples * layout.blocks))
 
 
-def _workers(layout: Layout) -> int:
-    tiles = layout.samples * layout.tiles
-    return max(1, min(torch.get_num_threads(), tiles, tiles * layout.vectors * LANES // _GRAIN))
+def _workers(shape: Any, most: int) -> int:
+    return max(1, min(most, math.prod(shape[:3]) // _GRAIN))
+
+
+def _wide(vector: Any) -> Any:
+    return vector if vector is None or vector.dtype == torch.float32 else vector.float()
 
 
 def _run(
-    kernel: str, layout: Layout, seed: Tensor | None, workers: int = 0, **fields: Tensor | float
+    kernel: str,
+    plan: tuple[Layout, int],
+    call: Call,
+    input: Tensor,
+    output: Tensor,
+    statistics: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    seed: Tensor | None,
+    **addresses: Any,
 ) -> None:
-    """Run a kernel on a job. ``fields`` keeps the job's tensors alive until it has finished."""
-    from .launch import launch  # This imports Numba.
+    weight, bias = _wide(weight), _wide(bias)
+    job = Job(
+        *plan,
+        *_FORMATS[input.dtype],
+        input.data_ptr(),
+        output.data_ptr(),
+        statistics.data_ptr(),
+        0 if weight is None else weight.data_ptr(),
+        0 if bias is None else bias.data_ptr(),
+        seed is not None,
+        0 if seed is None else int(seed),
+        call.eps,
+        call.alpha,
+        call.noise_factor,
+        math.inf if call.stretch_limit is None else min(call.stretch_limit, 1e38),
+        call.fixed,
+        **addresses,
+    )
+    _launch(kernel, job)
 
-    if seed is not None:
-        fields.update(noisy=1, seed=int(seed))
-    numbers: dict = {k: v.data_ptr() if isinstance(v, Tensor) else v for k, v in fields.items()}
-    launch(kernel, Job(layout, workers or _workers(layout), **numbers))
+
+def _launch(kernel: str, job: Job) -> None:
+    launch, reason = _load()
+    if launch is None:
+        raise RuntimeError(f"the fused kernels cannot run: {reason}")
+    launch(kernel, job)

@@ -12,23 +12,34 @@ group, small planes      N       G     1     S·C/G
 group, channels last     N       G     S     C/G
 ======================== ======= ===== ===== ======
 
-An instance layer has G = C, and a layer norm has G = 1 and S = 1. The kernels work on one *tile*
-at a time: a single pool or, if rows are short, as many neighbouring pools as fit in a vector.
+An instance layer has G = C, and a layer norm has G = 1 and S = 1.
+
+A *tile* is a single pool or, if rows are short, as many neighbouring pools as fit in a vector. It
+is cut into *blocks*: a few whole rows, or a piece of one. A *panel* is the tiles that go through
+the algorithm together, in *sweeps*: the first block of each tile, then the second of each, and so
+on. Where tiles interleave, as channels do when they are last, a sweep thus reads memory in order.
+A panel that fits in the cache is *kept* there between sweeps. For a larger one a sweep starts
+again from the input, or from what an earlier sweep has *parked* in a float32 output.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 #: The number of float32 values in a vector.
 LANES = 16
 
-#: The number of vectors that go through a stage together, in the first-level cache. Sums run in
-#: float32 over one block, and in float64 from there on.
+#: The most vectors that go through a stage together, in the first-level cache. Sums run in float32
+#: over one block, and in float64 from there on.
 BLOCK = 64
 
-#: How many vectors ahead of the arithmetic the input is fetched from memory.
-AHEAD = BLOCK
+#: The most vectors in a panel that is kept.
+_KEPT = 8192
+
+#: The most tiles in a panel.
+_PANEL = 32
+
+#: Small tiles share a panel of this many vectors, so that their waits for a square root overlap.
+_SHARED = 128
 
 #: In a group, planes smaller than this are joined into one row if they would leave lanes empty.
 _SMALL_PLANE = 256
@@ -51,44 +62,74 @@ class Layout(NamedTuple):
     cells_per_pool: int
     cells_per_row: int
     cells_per_column: int
+    channels: int
+    cells: int  # In a table, which is padded so that a vector may start at any cell.
     across: int  # The number of pools side by side in a tile.
     tiles: int  # In one sample.
-    vectors: int  # In one tile, with each row padded to whole vectors.
+    row_vectors: int  # With the last one padded.
+    pieces: int  # That a row is cut into.
+    span: int  # The vectors in one piece.
+    height: int  # The rows in a block.
+    blocks: int  # In one tile.
+    panel: int
+    leap: int  # From a value to its like in the next panel.
+    kept: int
 
 
-def describe(shape: Sequence[int], groups: int, channels_last: bool) -> Layout:
-    """Lay out a dense (N, C, ...) tensor, pooled in ``groups``, or over the batch if that is 0."""
-    n, c, s = shape[0], shape[1], math.prod(shape[2:])
+def describe(samples: int, channels: int, plane: int, groups: int, channels_last: bool) -> Layout:
+    """Lay out a dense tensor, pooled in ``groups``, or over the batch if that is 0."""
+    n, c, s = samples, channels, plane
     if groups == 0 and c == 1:
-        return _apart(1, 1, 1, n * s, n * s, n * s, 0)
+        return _apart(c, 1, 1, 1, n * s, n * s, n * s, 0)
     if groups == 0 and channels_last:
-        return _adjacent(1, c, n * s, 1, 1)
+        return _adjacent(c, 1, c, n * s, 1, 1)
     if groups == 0 and 2 * s <= LANES:
-        return _adjacent(1, c, n, s, s)
+        return _adjacent(c, 1, c, n, s, s)
     if groups == 0:
-        return _apart(1, c, n, s, s, c * s, 0)
+        return _apart(c, 1, c, n, s, s, c * s, 0)
     width = c // groups
     if channels_last:
-        return _adjacent(n, groups, s, width, 1)
+        return _adjacent(c, n, groups, s, width, 1)
     if s < _SMALL_PLANE and s % LANES:
-        return _adjacent(n, groups, 1, width * s, s)
-    return _apart(n, groups, width, s, width * s, s, LANES)
+        return _adjacent(c, n, groups, 1, width * s, s)
+    return _apart(c, n, groups, width, s, width * s, s, LANES)
 
 
-def _apart(
-    samples: int, pools: int, rows: int, length: int, pool_stride: int, row_stride: int, step: int
-) -> Layout:
+def in_order(samples: int, channels: int, plane: int, channels_last: bool) -> Layout:
+    """A layout whose blocks follow one another in memory, for work that needs no pools."""
+    if channels_last or plane == 1:
+        return describe(1, channels, samples * plane, 1, True)._replace(kept=False)
+    return describe(samples, channels, plane, 1, False)._replace(kept=False)
+
+
+def _apart(channels: int, *rows: int) -> Layout:
     """A tile is one pool, and a row has one weight. The next row's is ``step`` cells further."""
-    cells = LANES, max(LANES, rows * step), step, 0
-    vectors = rows * math.ceil(length / LANES)
-    return Layout(samples, pools, rows, length, pool_stride, row_stride, *cells, 1, pools, vectors)
+    samples, pools, count, length, pool_stride, row_stride, step = rows
+    cells = LANES, max(LANES, count * step), step, 0
+    return _cut(channels, 1, samples, pools, count, length, pool_stride, row_stride, *cells)
 
 
-def _adjacent(samples: int, pools: int, rows: int, length: int, repeat: int) -> Layout:
+def _adjacent(
+    channels: int, samples: int, pools: int, rows: int, length: int, repeat: int
+) -> Layout:
     """The pools' rows follow one another, and the tables hold a weight for each of their values."""
-    cells = repeat, length, 0, 1
-    across = max(1, LANES // length)
-    tiles, vectors = math.ceil(pools / across), rows * math.ceil(length / LANES)
-    return Layout(
-        samples, pools, rows, length, length, pools * length, *cells, across, tiles, vectors
-    )
+    strides, cells = (length, pools * length), (repeat, length, 0, 1)
+    return _cut(channels, max(1, LANES // length), samples, pools, rows, length, *strides, *cells)
+
+
+def _cut(channels: int, across: int, *shape: int) -> Layout:
+    """Divide pools into tiles, blocks and panels. ``shape`` is the layout's first fields."""
+    _, pools, rows, length, pool_stride, _, repeat, _, _, adjacent = shape
+    tiles, row_vectors = math.ceil(pools / across), math.ceil(length / LANES)
+    pieces, vectors = math.ceil(row_vectors / BLOCK), rows * row_vectors
+    interleaved = adjacent and rows > 1
+    panel = min(_PANEL, tiles if interleaved else max(1, _SHARED // vectors))
+    span = math.ceil(row_vectors / pieces)
+    # A wide panel takes fewer rows at a time, so that they and those to come stay in the cache.
+    height = min(rows, max(1, (BLOCK // 2 if interleaved and panel > 4 else BLOCK) // row_vectors))
+    whole_sample = interleaved and panel == tiles
+    leap = pools * rows * length if whole_sample else panel * across * pool_stride
+    cells = (channels * repeat // LANES + 2) * LANES
+    blocks = math.ceil(rows / height) * pieces
+    cuts = across, tiles, row_vectors, pieces, span, height, blocks, panel, leap
+    return Layout._make((*shape, channels, cells, *cuts, panel * vectors <= _KEPT))

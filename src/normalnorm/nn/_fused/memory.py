@@ -10,6 +10,7 @@ from .simd import (
     DOUBLES,
     FLOATS,
     PAIR,
+    Vector,
     call_llvm,
     halves,
     inlined,
@@ -20,6 +21,7 @@ from .simd import (
 )
 
 _I32 = ir.IntType(32)
+SHORTS = Vector(types.int16)
 
 
 def _pointer(builder: Any, array: Any, index: Any, to: Any) -> Any:
@@ -28,51 +30,44 @@ def _pointer(builder: Any, array: Any, index: Any, to: Any) -> Any:
     return builder.bitcast(builder.gep(start, [index]), to.as_pointer())
 
 
-@primitive(lambda array, index: FLOATS)
-def load(builder: Any, array: Any, index: Any) -> Any:
-    """A whole vector of float32."""
-    return builder.load(_pointer(builder, array, index, FLOATS.llvm), align=4)
+def _loader(kind: Any, llvm: Any) -> Any:
+    def load(builder: Any, array: Any, index: Any) -> Any:
+        return builder.load(_pointer(builder, array, index, llvm), align=2)
+
+    return primitive(lambda array, index: kind)(load)
 
 
-@primitive(lambda array, index: PAIR)
-def load_pair(builder: Any, array: Any, index: Any) -> Any:
-    """Two vectors of float32, as one."""
-    return builder.load(_pointer(builder, array, index, PAIR.llvm), align=4)
+def _masked_loader(kind: Vector, element: str) -> Any:
+    def load(builder: Any, array: Any, index: Any, mask: Any) -> Any:
+        pointer, zeros = _pointer(builder, array, index, kind.llvm), ir.Constant(kind.llvm, None)
+        name = f"llvm.masked.load.v{LANES}{element}.p0"
+        return call_llvm(builder, name, kind.llvm, pointer, _I32(2), mask, zeros)
+
+    return primitive(lambda array, index, mask: kind)(load)
 
 
-@primitive(lambda array, index: DOUBLES)
-def load_doubles(builder: Any, array: Any, index: Any) -> Any:
-    """A whole vector of float64."""
-    return builder.load(_pointer(builder, array, index, DOUBLES.llvm), align=8)
+#: Whole vectors: of float32, two of float32 as one, of float64, and of any 16 bits.
+load, load_pair, load_doubles, load_shorts = (
+    _loader(kind, kind.llvm) for kind in (FLOATS, PAIR, DOUBLES, SHORTS)
+)
 
+#: Single numbers.
+load_one = _loader(types.float32, ir.FloatType())
+load_double = _loader(types.float64, ir.DoubleType())
+load_integer = _loader(types.int64, ir.IntType(64))
 
-@primitive(lambda array, index: types.float32)
-def load_one(builder: Any, array: Any, index: Any) -> Any:
-    """A single float32."""
-    return builder.load(_pointer(builder, array, index, ir.FloatType()))
-
-
-@primitive(lambda array, index: types.int64)
-def load_integer(builder: Any, array: Any, index: Any) -> Any:
-    """A single int64."""
-    return builder.load(_pointer(builder, array, index, ir.IntType(64)))
+#: The lanes that a mask chooses, and zeros in the others, whose memory is not touched.
+load_masked, load_masked_shorts = _masked_loader(FLOATS, "f32"), _masked_loader(SHORTS, "i16")
 
 
 @primitive(lambda array, index, value: types.none)
 def store(builder: Any, array: Any, index: Any, value: Any) -> None:
     """Write a whole vector, or a single number."""
-    builder.store(value, _pointer(builder, array, index, value.type), align=4)
-
-
-@primitive(lambda array, index, mask: FLOATS)
-def _load_masked(builder: Any, array: Any, index: Any, mask: Any) -> Any:
-    pointer, zeros = _pointer(builder, array, index, FLOATS.llvm), ir.Constant(FLOATS.llvm, None)
-    name = f"llvm.masked.load.v{LANES}f32.p0"
-    return call_llvm(builder, name, FLOATS.llvm, pointer, _I32(4), mask, zeros)
+    builder.store(value, _pointer(builder, array, index, value.type), align=2)
 
 
 @primitive(lambda array, index, vector, count: types.none)
-def _store_part(builder: Any, array: Any, index: Any, vector: Any, count: Any) -> None:
+def store_part(builder: Any, array: Any, index: Any, vector: Any, count: Any) -> None:
     """Store a half, a quarter and so on, by the bits of ``count``. AMD's masked store is slower."""
     while vector.type.count > 1:
         lower, upper = halves(builder, vector)
@@ -96,20 +91,3 @@ def keep(vector: Any, count: int) -> Any:
     if count >= LANES:
         return vector
     return where(lane_numbers() < count, vector, splat(0.0))
-
-
-@inlined
-def read(array: int, index: int, count: int) -> Any:
-    """The next ``count`` values, a vector at most, padded with zeros. Nothing beyond is touched."""
-    if count >= LANES:
-        return load(array, index)
-    return _load_masked(array, index, lane_numbers() < count)
-
-
-@inlined
-def write(array: int, index: int, count: int, vector: Any) -> None:
-    """Write the first ``count`` lanes, and nothing beyond."""
-    if count >= LANES:
-        store(array, index, vector)
-    else:
-        _store_part(array, index, vector, count)

@@ -6,16 +6,28 @@ The backward pass draws it again instead of saving it, and threads cannot change
 import numpy as np
 
 from .elementary import log
+from .job import Job
 from .layout import LANES
 from .memory import load_pair, store
+from .scratch import Scratch, at
 from .simd import from_bits, inlined, join, keep_apart, lane_numbers, sqrt, to_bits, to_float
+from .tiles import Block, Tile, fetch
 
 _PAIR = 2 * LANES
 _GOLDEN = 0x9E3779B9
 
 
 @inlined
-def stream(seed: int, number: int) -> int:
+def draw_block(job: Job, scratch: Scratch, tile: Tile, here: Block, wanted: int, also: int) -> int:
+    """Return the address of a block's draws, or of zeros if there is no noise."""
+    if not job.noisy:
+        return scratch.zeros
+    _fill_normal(scratch.draws, _stream(job.seed, tile.number), here, wanted, also)
+    return at(scratch.draws, here.start % 4)
+
+
+@inlined
+def _stream(seed: int, number: int) -> int:
     """The key of one of a seed's streams: SplitMix64's output at that position."""
     key = np.uint64(seed) + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
     key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -24,13 +36,14 @@ def stream(seed: int, number: int) -> int:
 
 
 @inlined
-def fill_normal(buffer: int, key: int, start: int, count: int) -> None:
-    """Write a stream's vectors from ``start``: ``count`` of them, rounded up to a multiple of 4.
+def _fill_normal(buffer: int, key: int, here: Block, wanted: int, also: int) -> None:
+    """Write the vectors of a stream that cover a block. They come in fours.
 
     By Box–Muller, a hash of the position gives a radius, and one more step of mixing an angle.
     The radius has 31 bits, so the tails reach 6.66.
     """
     keep_apart()
+    start, count = here.start // 4 * 4, here.vectors + here.start % 4
     counter = (join(lane_numbers(), lane_numbers() + LANES) + start * (LANES // 2)) * _GOLDEN + key
     for i in range(0, count * LANES, 2 * _PAIR):
         bits = (counter ^ (counter >> 16)) * 0x21F0AAAD
@@ -40,8 +53,12 @@ def fill_normal(buffer: int, key: int, start: int, count: int) -> None:
         store(buffer, i + _PAIR, from_bits((bits ^ key) * 0x915F77F5))
         counter += _PAIR * _GOLDEN
     for i in range(0, count * LANES, 2 * _PAIR):
+        for j in range(4):
+            fetch(wanted, here, i // LANES + j)
         store(buffer, i, log(load_pair(buffer, i)))
     for i in range(0, count * LANES, 2 * _PAIR):
+        for j in range(4):
+            fetch(also, here, i // LANES + j)
         radius = sqrt(load_pair(buffer, i) * -2.0)
         a = to_float(to_bits(load_pair(buffer, i + _PAIR))) * 2.0**-32  # In turns, from −½ to ½.
         b = a * a

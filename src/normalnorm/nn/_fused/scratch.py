@@ -1,35 +1,39 @@
 """A worker's working memory."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .job import Job
-from .layout import AHEAD, BLOCK, LANES
+from .layout import BLOCK, LANES, Layout
 from .memory import store
 from .simd import inlined, splat
 
-#: Vectors to spare after a buffer, for the loops that take several at a time. Five, and not a
-#: power of two, so that the buffers start in different sets of the cache.
-_SPARE = 5
+#: The vectors in a buffer for one block. The spare ones are for the loops that take several at a
+#: time. There are five, so that the buffers start in different sets of the cache.
+BUFFER = BLOCK + 5
 
-#: The most sums that a kernel takes at once.
-SLOTS = 5
+#: The vectors that hold what is known of one tile.
+STATE = 32
 
 
 class Scratch(NamedTuple):
-    """Addresses. Training forward needs those before ``parts``, and evaluation before ``tile``."""
+    """Addresses."""
 
-    logs: int  # This and the next four hold one block.
+    route: int
+    hs: int  # This and the next eight hold one block.
+    logs: int
     values: int
     slopes: int
     by_lam: int
+    gradients: int
     draws: int
-    route: int
-    slots: int
-    tile: int  # A whole tile, as are ``ps`` and ``qs``.
-    parts: int  # The float32 beginnings of the job's ``sums``.
-    ps: int
-    qs: int
-    end: int
+    zeros: int
+    results: int
+    states: int  # One for each tile of a panel.
+    scouts: int  # An int64 for each vector of a block of each tile of a panel.
+    weights: int  # This and the next are tables.
+    biases: int
+    tables: int  # Room for six more.
+    kept: int  # Three buffers for each block of a panel, or for just one if it is not kept.
+    kept_size: int  # From one of those three to the next.
 
 
 @inlined
@@ -39,19 +43,22 @@ def at(array: int, vector: int) -> int:
 
 
 @inlined
-def carve(job: Job, start: int) -> Scratch:
+def carve(layout: Layout, start: int) -> Scratch:
     """Divide up the memory from ``start``. Python calls this too, to learn how much it takes."""
-    block, whole = at(0, BLOCK + _SPARE), at(0, job.layout.vectors + _SPARE)
-    route = start + 5 * block
-    slots = at(route, 6 * (job.layout.vectors + AHEAD) // LANES + _SPARE)  # Three int64 a vector.
-    tile = at(slots, (job.layout.vectors // BLOCK + 1) * SLOTS)
-    ps = tile + whole + 8 * job.cells
-    buffers = start, start + block, start + 2 * block, start + 3 * block, start + 4 * block
-    return Scratch(*buffers, route, slots, tile, tile + whole, ps, ps + whole, ps + 2 * whole)
+    size, table = at(0, BUFFER), 4 * layout.cells
+    a, b, c = start + size, start + 4 * size, start + 7 * size
+    buffers = a, a + size, a + 2 * size, b, b + size, b + 2 * size, c, c + size, c + 2 * size
+    states = start + 10 * size
+    scouts = at(states, layout.panel * STATE)
+    weights = at(scouts, (layout.panel * BLOCK + BUFFER) // 8 + 1)
+    blocks = layout.panel * layout.blocks if layout.kept else 1
+    kept = weights + 8 * table, at(0, blocks * (layout.height * layout.span + 1))
+    tables = weights, weights + table, weights + 2 * table
+    return Scratch(start, *buffers, states, scouts, *tables, *kept)
 
 
 @inlined
-def clear(array: int, vectors: int) -> None:
-    """Fill an array with zeros."""
+def fill(array: int, vectors: int, value: Any) -> None:
+    """Set every float32 of an array."""
     for j in range(vectors):
-        store(array, j * LANES, splat(0.0))
+        store(array, j * LANES, splat(value))

@@ -30,6 +30,7 @@ _ELEMENTS = {
     types.float32: ir.FloatType(),
     types.float64: ir.DoubleType(),
     types.int32: _I32,
+    types.int16: ir.IntType(16),
     types.boolean: ir.IntType(1),
 }
 
@@ -144,6 +145,7 @@ _binary([operator.sub, operator.isub], _fusable(_B.fsub), _B.sub)
 _binary([operator.mul, operator.imul], _fusable(_B.fmul), _B.mul)
 _binary([operator.truediv], _B.fdiv, None)
 _binary([operator.and_], None, _B.and_)
+_binary([operator.or_], None, _B.or_)
 _binary([operator.xor, operator.ixor], None, _B.xor)
 _binary([operator.lshift], None, _B.shl)
 _binary([operator.rshift], None, _B.lshr)  # Zeros come in at the top.
@@ -274,9 +276,3 @@ def lane_sum(builder: Any, vector: Any) -> Any:
     while vector.type.count > 1:
         vector = builder.fadd(*halves(builder, vector))
     return builder.extract_element(vector, _I32(0))
-
-
-@primitive(lambda vector, index: vector.dtype)
-def lane(builder: Any, vector: Any, index: Any) -> Any:
-    """The value in one lane."""
-    return builder.extract_element(vector, index)

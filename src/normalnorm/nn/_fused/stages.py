@@ -1,39 +1,91 @@
 """The loops that the kernels share. Each takes one block of a tile from buffer to buffer.
 
 A short loop keeps its constants in registers, and lets the processor overlap its iterations. Those
-that take a pair of vectors at a time may run one past the block. They also prefetch from an array
-that is ``wanted`` later, so that the wait for memory is spent on arithmetic.
+that take a pair of vectors at a time may run one past the block. They also prefetch a block that is
+``wanted`` later, so that the wait for memory is spent on arithmetic.
 
-The reference saturates h, ψ and the output at the largest float32. Those guards cost time, so each
-stage is compiled with and without them, and only *wild* tiles take the first.
+The reference saturates h, ψ and the output. The guards for h and ψ cost time, so their stages are
+compiled with and without them, and only *wild* tiles take the first.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from .elementary import expm1, log1p
-from .job import Job
+from .formats import read, write
+from .job import BFLOAT16, FLOAT16, FLOAT32, LAM, VAR, Job
 from .layout import LANES
-from .memory import load, load_pair, prefetch, read, store
+from .memory import load, load_pair, store
+from .scratch import Scratch
 from .simd import (
     any_lane,
     at_least,
     at_most,
     from_bits,
     inlined,
+    keep_apart,
     lane_numbers,
     magnitude,
     splat,
+    sqrt,
     stage,
     to_bits,
     twice,
     where,
 )
-from .tiles import Block, place
+from .tiles import EXPONENTS, SCALE, Block, fetch, get, place, put
 
 LARGEST = float(np.finfo(np.float32).max)
+_TINY = float(np.finfo(np.float32).tiny)
+_LOG_4 = float(np.log(4))
+
+
+def _for_each_format(loop: Any) -> Any:
+    """Compile a loop apart from its caller, and again for each format where no row ends early."""
+    inlined(loop)
+
+    def whichever(format: int, here: Block, *arguments: Any) -> None:
+        keep_apart()
+        if here.left % LANES:
+            loop(format, False, here, *arguments)
+        elif format == FLOAT32:
+            loop(FLOAT32, True, here, *arguments)
+        elif format == FLOAT16:
+            loop(FLOAT16, True, here, *arguments)
+        else:
+            loop(BFLOAT16, True, here, *arguments)
+
+    whichever.__qualname__ = f"{loop.__qualname__}_whichever"
+    return inlined(whichever)
+
+
+@_for_each_format
+def gather(format: int, whole: bool, here: Block, array: int, shift: Any, buffer: int) -> None:
+    """Copy a block of an array into a buffer, less a shift."""
+    for j in range(here.vectors):
+        offset, _, left = place(here, j)
+        store(buffer, j * LANES, read(format, array + offset, LANES if whole else left) - shift)
+
+
+@_for_each_format
+def scatter(format: int, whole: bool, here: Block, buffer: int, array: int) -> None:
+    """Copy a buffer into a block of an array."""
+    for j in range(here.vectors):
+        offset, _, left = place(here, j)
+        write(format, array + offset, LANES if whole else left, load(buffer, j * LANES))
+
+
+@inlined
+def pad(job: Job, here: Block, buffer: int, padding: Any) -> None:
+    """Set the lanes that hold no value to one that will add nothing to the next sums."""
+    store(buffer, here.vectors * LANES, padding)
+    last, span = here.left // LANES, job.layout.span
+    if here.left % LANES and last < span:
+        used = lane_numbers() < here.left % LANES
+        while last < here.vectors:
+            store(buffer, last * LANES, where(used, load(buffer, last * LANES), padding))
+            last += span
 
 
 @inlined
@@ -43,23 +95,31 @@ def saturate(x: Any) -> Any:
 
 
 @inlined
-def prefetch_pair(array: int, here: Block, vector: int) -> None:
-    """Start fetching two vectors of a block."""
-    prefetch(array, place(here, vector)[0])
-    prefetch(array, place(here, vector + 1)[0])
+def signed(size: Any, sign: Any) -> Any:
+    """The first, negated where the second is negative."""
+    return from_bits(to_bits(size) ^ (to_bits(sign) & 0x80000000))
 
 
-@stage
-def gather(wild: bool, here: Block, input: int, shift: Any, padding: Any, shifted: int) -> None:
-    """Copy u − shift into a buffer. If ``wild``, an infinite u gives NaN, unlike an overflow."""
+@inlined
+def scale_for(var: Any, eps: float) -> Any:
+    """1/√(var + ε)."""
+    return 1.0 / sqrt(at_least(var + eps, _TINY))
+
+
+@inlined
+def set_scale(job: Job, state: int) -> None:
+    """Work out a tile's scale from its variance."""
+    put(state, SCALE, scale_for(get(state, VAR), job.eps))
+
+
+@inlined
+def standardize(here: Block, values: int, rest: Any, wanted: int) -> None:
+    """Turn u − shift into h, where ψ is the identity and no logarithm is needed."""
+    keep_apart()
+    scale = get(here.state, SCALE)
     for j in range(here.vectors):
-        index, _, left = place(here, j)
-        u = read(input, index, left)
-        d = u - shift + u * 0.0 if wild else u - shift
-        if left < LANES:
-            d = where(lane_numbers() < left, d, padding)
-        store(shifted, j * LANES, d)
-    store(shifted, here.vectors * LANES, padding)
+        fetch(wanted, here, j)
+        store(values, j * LANES, (load(values, j * LANES) - rest) * scale)
 
 
 @stage
@@ -68,54 +128,86 @@ def take_logs(
 ) -> None:
     """Write h and s·ℓ. Unless ``wild`` is set, |h| must be under 1e38."""
     for j in range(0, here.vectors, 2):
-        prefetch_pair(wanted, here, j)
+        fetch(wanted, here, j)
+        fetch(wanted, here, j + 1)
         h = (load_pair(shifted, j * LANES) - twice(rest)) * twice(scale)
         if wild and any_lane(magnitude(h) > 1e37):
             h = saturate(h)
             t = magnitude(h)
-            ell = where(t > 1e37, log1p(t * 0.25) + math.log(4), log1p(t))
+            ell = where(t > 1e37, log1p(t * 0.25) + _LOG_4, log1p(t))
         else:
             ell = log1p(magnitude(h))
         store(hs, j * LANES, h)
-        store(logs, j * LANES, from_bits(to_bits(ell) ^ (to_bits(h) & 0x80000000)))
+        store(logs, j * LANES, signed(ell, h))
 
 
 @inlined
-def exponents(lam: Any) -> tuple[Any, Any]:
-    """s·η for h ≥ 0 and for h < 0. A zero is moved by less than float32 can show in ψ."""
-    nudge = splat(1e-9)
-    return (
-        where(magnitude(lam) < nudge, nudge, lam),
-        where(magnitude(lam - 2.0) < nudge, nudge, lam - 2.0),
-    )
+def exponent(lam: Any, sign: Any) -> Any:
+    """s·η, on the side that ``sign`` is on. A zero is moved by less than float32 can show in ψ."""
+    signed_eta, nudge = where(to_bits(sign) < 0, lam - 2.0, lam), splat(1e-9)
+    return where(magnitude(signed_eta) < nudge, nudge, signed_eta)
 
 
 @inlined
-def tame_range(job: Job) -> float:
-    """How far λ may be from 1 before a tile counts as wild. It is negative if every tile does.
-
-    A standardized pool of n values has |h| < √n. If that keeps |ηℓ| under 44, and neither the
-    parameters nor the noise factor are huge, no value on the way to the output can overflow.
-    """
-    largest = splat(job.noise_factor * 1e9)
-    for cell in range(0, job.cells, LANES):
-        largest = at_least(largest, magnitude(load(job.weight, cell)))
-        largest = at_least(largest, magnitude(load(job.bias, cell)))
-    if job.fixed or any_lane(largest > 1e12):
-        return -1.0
-    return 44 / math.log1p(math.sqrt(job.layout.rows * job.layout.length)) - 1
+def set_exponents(state: int) -> None:
+    """Work out s·η for each side from a tile's λ, and their reciprocals."""
+    for side in range(2):
+        signed_eta = exponent(get(state, LAM), splat(0.5 - side))
+        put(state, EXPONENTS + side, signed_eta)
+        put(state, EXPONENTS + 2 + side, 1.0 / signed_eta)
 
 
 @inlined
-def is_wild(lam: Any, limit: float) -> bool:
-    """Whether a tile needs the guards against overflow."""
-    return any_lane(magnitude(lam - 1.0) > limit)
+def exponents(state: int) -> tuple[Any, Any, Any, Any]:
+    """What :func:`set_exponents` left."""
+    first = EXPONENTS
+    return get(state, first), get(state, first + 1), get(state, first + 2), get(state, first + 3)
 
 
 @inlined
-def psi(signed_log: Any, eta: tuple[Any, Any], wild: bool) -> tuple[Any, Any, Any]:
-    """From s·ℓ, return ψ, exp(ηℓ) and ∂ψ/∂λ, none of them saturated."""
-    signed_eta = where(to_bits(signed_log) < 0, eta[1], eta[0])
+def psi(signed_log: Any, signed_eta: Any, reciprocal: Any, wild: bool) -> tuple[Any, Any, Any]:
+    """From s·ℓ, s·η and its reciprocal, return ψ, exp(ηℓ) and ∂ψ/∂λ, none of them saturated."""
     grown, exponential, bend = expm1(signed_log * signed_eta, wild)
-    reciprocal = 1.0 / signed_eta
     return grown * reciprocal, exponential, bend * reciprocal * reciprocal
+
+
+@inlined
+def limit_stretch(
+    job: Job, scratch: Scratch, here: Block, hs: int, lams: int, step: int, xs: int
+) -> Any:
+    """Mend ψ and its two derivatives beyond the limit, and return the sum of ψ.
+
+    Each vector's λ is ``step`` values after the last one's.
+    """
+    keep_apart()
+    limit, total, zero = splat(job.stretch_limit), splat(0.0), splat(0.0)
+    for j in range(here.vectors):
+        h, lam, i = load(hs, j * LANES), load(lams, j * step), j * LANES
+        beyond = where(signed(lam - 1.0, h) > 0.0, magnitude(h), zero) > limit
+        if any_lane(beyond):
+            signed_eta = exponent(lam, h)
+            x, _, by_lam = psi(signed(log1p(limit), h), signed_eta, 1.0 / signed_eta, True)
+            x += h - signed(limit, h)
+            flat = magnitude(x) > LARGEST
+            slope, by_lam = where(flat, zero, splat(1.0)), where(flat, zero, by_lam)
+            store(xs, i, where(beyond, saturate(x), load(xs, i)))
+            store(scratch.slopes, i, where(beyond, slope, load(scratch.slopes, i)))
+            store(scratch.by_lam, i, where(beyond, by_lam, load(scratch.by_lam, i)))
+        total += load(xs, i)
+    return total
+
+
+@inlined
+def finish(job: Job, scratch: Scratch, here: Block, xs: int, draws: int, noise: Any) -> bool:
+    """Steps 4 and 5. Add the noise, scale, shift and write. Return whether anything saturated."""
+    keep_apart()
+    largest, peak = splat(job.largest), splat(0.0)
+    for j in range(here.vectors):
+        cell = place(here, j)[1]
+        y = load(xs, j * LANES) + noise * load(draws, j * LANES)
+        y = y * load(scratch.weights, cell) + load(scratch.biases, cell)
+        size = magnitude(y)
+        peak = at_least(peak, size)
+        store(scratch.results, j * LANES, signed(at_most(size, largest), y))
+    scatter(job.format, here, scratch.results, job.output)
+    return any_lane(peak > largest)

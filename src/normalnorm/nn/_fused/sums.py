@@ -1,54 +1,42 @@
 """Means over pools, accurate however large a pool is.
 
-A stage sums a block in float32, lane by lane, and notes the result in one of a few *slots*. The
-blocks are then added in float64, and the lanes of each pool in pairs.
+A stage sums a block in float32, lane by lane, and notes the result in one of a tile's five *slots*.
+The blocks are added there in float64, and at last the lanes of each pool in pairs.
 """
 
 from typing import Any
 
 from .job import Job
-from .layout import BLOCK, LANES
-from .memory import load, store
-from .scratch import SLOTS, Scratch, at
+from .layout import LANES
+from .memory import load_doubles, store
+from .scratch import at
 from .simd import inlined, keep_apart, lane_numbers, lane_sum, splat, to_float, where, widen
-from .tiles import Tile
+from .tiles import SUMS, Block, Tile
 
 
 @inlined
-def slots(scratch: Scratch, start: int) -> int:
-    """The address of the slots of the block that begins at this vector."""
-    return at(scratch.slots, start // BLOCK * SLOTS)
+def note(here: Block, slot: int, sums: Any) -> None:
+    """Add a block's sums to a slot. A tile's first block starts the slot afresh."""
+    slots, total = at(here.state, SUMS), widen(sums)
+    if here.start:
+        total += load_doubles(slots, slot * LANES)
+    store(slots, slot * LANES, total)
 
 
 @inlined
-def note(slots: int, slot: int, sums: Any) -> None:
-    """Put a block's sums in a slot."""
-    store(slots, slot * LANES, sums)
-
-
-@inlined
-def pool_mean(job: Job, scratch: Scratch, tile: Tile, slot: int) -> Any:
+def pool_mean(job: Job, tile: Tile, slot: int) -> Any:
     """The mean over each lane's pool of what the tile's blocks have noted in a slot."""
-    first, vectors = at(scratch.slots, slot), job.layout.vectors
-    sums = load(first, 0) if vectors <= BLOCK else _add_blocks(first, vectors)
-    return pool_sum(tile, sums) * (1.0 / (job.layout.rows * job.layout.length))
+    sums = to_float(load_doubles(at(tile.state, SUMS), slot * LANES))
+    length = job.layout.length
+    return pool_sum(sums, tile.width, length) * (1.0 / (job.layout.rows * length))
 
 
 @inlined
-def _add_blocks(first: int, vectors: int) -> Any:
-    keep_apart()
-    total = widen(splat(0.0))
-    for start in range(0, vectors, BLOCK):
-        total += widen(load(first, start // BLOCK * SLOTS * LANES))
-    return to_float(total)
-
-
-@inlined
-def pool_sum(tile: Tile, sums: Any) -> Any:
+def pool_sum(sums: Any, width: int, length: int) -> Any:
     """From a sum in each lane, the sum over the lane's pool."""
-    if tile.width == tile.length:
+    if width == length:
         return splat(lane_sum(sums))
-    return sums if tile.length == 1 else _sum_each(sums, tile.width, tile.length)
+    return sums if length == 1 else _sum_each(sums, width, length)
 
 
 @inlined

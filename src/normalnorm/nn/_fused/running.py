@@ -1,0 +1,130 @@
+"""The kernels for running statistics: evaluating with them, and updating them.
+
+With the statistics given there are no pools, so evaluation goes through memory in order, and looks
+up each value's mean, scale and λ in tables, as it does the weight.
+"""
+
+import math
+
+import numpy as np
+
+from .._kernels import STATISTICS
+from . import job as stat
+from .formats import read
+from .job import FLOAT32, Job
+from .layout import LANES
+from .memory import load, load_integer, load_one, store
+from .scratch import Scratch
+from .simd import inlined, keep_apart, splat
+from .stages import (
+    LARGEST,
+    exponent,
+    finish,
+    gather,
+    limit_stretch,
+    psi,
+    saturate,
+    scale_for,
+    take_logs,
+)
+from .tiles import Block, block, fetch, locate, place, share, tabulate
+
+#: How many bytes ahead of the arithmetic the input and the output are fetched.
+_AHEAD = 4096
+
+
+@inlined
+def evaluate(job: Job, scratch: Scratch, worker: int) -> None:
+    """Take each of a worker's blocks through steps 1, 3 and 5."""
+    layout, table, zero = job.layout, 4 * job.layout.cells, splat(0.0)
+    means, scales, lams = scratch.tables, scratch.tables + table, scratch.tables + 2 * table
+    identity = True  # Until a channel's λ proves not to be 1.
+    for channel in range(0, layout.channels, LANES):
+        var = read(FLOAT32, job.var + 4 * channel, layout.channels - channel)
+        store(lams, channel, scale_for(var, job.eps))
+    for channel in range(layout.channels):
+        identity &= load_one(job.lam, channel) == 1
+    tabulate(job, lams, 1.0, scales)
+    tabulate(job, job.lam, 1.0, lams)
+    tabulate(job, job.mean, 0.0, means)
+    tabulate(job, job.weight, 1.0, scratch.weights)
+    tabulate(job, job.bias, 0.0, scratch.biases)
+    if worker == 0:
+        _copy_statistics(job)
+    first, end = share(job, worker, layout.samples * layout.blocks)
+    for position in range(first, end):
+        sample = position // layout.blocks
+        tile = locate(job, scratch, sample, 0)
+        here = block(job, scratch, tile, position - sample * layout.blocks)
+        hs, xs, ahead = scratch.hs, scratch.hs, here.offset + _AHEAD
+        gather(job.format, here, job.input, zero, hs)
+        _look_up(here, hs, means, scales, lams, scratch.gradients)
+        if not identity:
+            xs = scratch.values
+            store(hs, here.vectors * LANES, zero)
+            take_logs(True, here, hs, zero, splat(1.0), hs, xs, job.input + ahead)
+            _raise(here, xs, scratch.gradients, job.output + ahead)
+            if job.stretch_limit < math.inf:
+                limit_stretch(job, scratch, here, hs, scratch.gradients, LANES, xs)
+        finish(job, scratch, here, xs, scratch.zeros, zero)
+
+
+@inlined
+def _copy_statistics(job: Job) -> None:
+    """Fill in the table for the backward pass."""
+    channels, table = job.layout.channels, job.statistics
+    for i in range(STATISTICS * channels):
+        store(table, i, np.float32(0))
+    for channel in range(channels):
+        store(table, stat.MEAN * channels + channel, load_one(job.mean, channel))
+        store(table, stat.VAR * channels + channel, load_one(job.var, channel))
+        store(table, stat.LAM * channels + channel, load_one(job.lam, channel))
+        store(table, stat.GUARDED * channels + channel, np.float32(1))
+
+
+@inlined
+def _look_up(here: Block, values: int, means: int, scales: int, lams: int, each_lam: int) -> None:
+    """Turn u into h, and write each value's λ. An infinite u gives NaN, unlike an overflow."""
+    keep_apart()
+    for j in range(here.vectors):
+        cell, u = place(here, j)[1], load(values, j * LANES)
+        store(values, j * LANES, saturate((u - load(means, cell)) * load(scales, cell) + u * 0.0))
+        store(each_lam, j * LANES, load(lams, cell))
+
+
+@inlined
+def _raise(here: Block, values: int, each_lam: int, wanted: int) -> None:
+    """Turn s·ℓ into ψ."""
+    keep_apart()
+    for j in range(here.vectors):
+        fetch(wanted, here, j)
+        signed_log = load(values, j * LANES)
+        signed_eta = exponent(load(each_lam, j * LANES), signed_log)
+        store(values, j * LANES, saturate(psi(signed_log, signed_eta, 1.0 / signed_eta, True)[0]))
+
+
+@inlined
+def track(job: Job, scratch: Scratch, worker: int) -> None:
+    """Do what :func:`.._tracking.update` does."""
+    channels, size, table = job.layout.channels, job.layout.rows * job.layout.length, job.statistics
+    weight = 0.0 if math.isnan(job.momentum) else job.momentum
+    if job.counter:
+        counts = False
+        for channel in range(channels):
+            counts |= math.isfinite(load_one(table, stat.VAR * channels + channel))
+        store(job.counter, 0, load_integer(job.counter, 0) + counts)
+        if math.isnan(job.momentum):
+            weight = 1 / load_integer(job.counter, 0)
+    for channel in range(channels):
+        mean = load_one(table, stat.MEAN * channels + channel)
+        var = load_one(table, stat.VAR * channels + channel) * (size / (size - 1))
+        lam = load_one(table, stat.LAM * channels + channel)
+        if math.isfinite(mean) and var <= LARGEST and math.isfinite(lam):
+            _move(job.mean, channel, mean, weight)
+            _move(job.var, channel, var, weight)
+            _move(job.lam, channel, lam, weight)
+
+
+@inlined
+def _move(vector: int, channel: int, new: float, weight: float) -> None:
+    store(vector, channel, np.float32((1 - weight) * load_one(vector, channel) + weight * new))
