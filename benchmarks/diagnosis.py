@@ -15,7 +15,7 @@ import torch
 from networks import load, photographs
 from recording import describe_run, save
 
-from normalnorm.experiments.diagnosis import diagnose
+from normalnorm.experiments import diagnose
 
 #: The number of batches, and the images in each.
 CASES = ((1, 8), (10, 8), (1, 64))

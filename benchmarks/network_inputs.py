@@ -1,6 +1,7 @@
 """Two sets of openly licensed inputs for each kind of pretrained network."""
 
 from importlib.resources import files
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -46,19 +47,19 @@ PROSE = {
 
 def crops(number: int, mean: list[float], std: list[float]) -> Tensor:
     """Return squares from each photograph in turn, of half to all of its shorter side."""
-    rng, squares = np.random.default_rng(0), []
+    rng, pixels = np.random.default_rng(0), torch.empty(CROPS, 3, SIDE, SIDE)
     photographs = []
     for place in PHOTOGRAPHS[number]:
         package, path = place.split("/", 1)
         with (files(package) / path).open("rb") as file:
             photographs.append(Image.open(file).convert("RGB"))
-    for photograph in photographs * (CROPS // len(photographs)):
+    for crop, photograph in zip(pixels, cycle(photographs)):
         side = rng.uniform(0.5, 1) * min(photograph.size)
         left, top = rng.uniform(0, np.subtract(photograph.size, side))
         box = (left, top, left + side, top + side)
-        squares.append(np.asarray(photograph.resize((SIDE, SIDE), Image.Resampling.BICUBIC, box)))
-    pixels = (np.stack(squares) / 255 - mean) / std
-    return torch.from_numpy(pixels).float().permute(0, 3, 1, 2).contiguous()
+        square = np.asarray(photograph.resize((SIDE, SIDE), Image.Resampling.BICUBIC, box))
+        crop.copy_(torch.from_numpy((square / 255 - mean) / std).permute(2, 0, 1))
+    return pixels
 
 
 def tokens(number: int, tokenizer: Any, start: int | None) -> dict[str, Tensor]:

@@ -18,7 +18,7 @@ from recording import describe_run, rounded
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from normalnorm.experiments.diagnosis import diagnose
+from normalnorm.experiments import diagnose
 from normalnorm.experiments.networks import INPUT_SETS, NETWORKS, WEIGHTS, record_name
 from normalnorm.experiments.shapes import rounded as to_decimals
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import normalnorm as nno
-from normalnorm.experiments.diagnosis import diagnose
+from normalnorm.experiments import diagnose
 from normalnorm.experiments.sampling import Reservoir, Sample
 from normalnorm.experiments.taps import watching
 from normalnorm.nn import convert

@@ -44,6 +44,10 @@ def recorded_diagnosis(network: str, weights: str = "trained", inputs: int = 1) 
         network: Such as ``"ResNet-50"``.
         weights: ``"trained"`` for the published ones, or ``"random"`` for an initialization.
         inputs: 1 for everyday photographs or a story, 2 for scientific images or a legal text.
+
+    Example:
+        >>> recorded_diagnosis("GPT-2").layers["ln_f"].verdict
+        'heavy-tailed'
     """
     record = network_record(network, weights, inputs)
     layers = {

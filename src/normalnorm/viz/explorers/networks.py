@@ -1,0 +1,46 @@
+"""Pick a pretrained network and one of its layers, and see the values that the layer takes in."""
+
+from functools import cache
+
+import numpy as np
+
+from normalnorm.experiments.gaussianity import VERSIONS
+from normalnorm.experiments.networks import NETWORKS, recorded_diagnosis
+from normalnorm.viz import Choice, Frame, Plot, Slider, explorer, number, style
+from normalnorm.viz.explorers._batches import fitted_histogram
+from normalnorm.viz.explorers._quantiles import quantile_plot
+
+_COLOURS = (style.BEFORE, style.AFTER, style.EXACT)
+_MOST_LAYERS = 53
+
+
+@cache
+def _frame(network: str, index: int) -> Frame:
+    layers = recorded_diagnosis(network).layers
+    name, row = list(layers.items())[index]
+    depth = np.linspace(0, 100, len(layers))
+    title = f"Layer {index + 1} of {len(layers)}: {row.verdict}"
+    overview = Plot(title, (-2, 102), (0.3, 1.02), "depth, %", "Q–Q R²")
+    for key, colour in zip(VERSIONS.values(), _COLOURS, strict=True):
+        overview.line(depth, [getattr(other, key) for other in layers.values()], colour)
+    overview.vline(depth[index], label=name.replace(".", ".\N{ZERO WIDTH SPACE}"))
+    versions = row.typical.versions()
+    batches = list(zip(versions.values(), _COLOURS, versions, strict=True))
+    plots = [overview, quantile_plot(batches, (4, 8))]
+    plots += [
+        fitted_histogram(label.capitalize(), values, colour, "standardized", 1.4)
+        for values, colour, label in batches
+    ]
+    numbers = {f"R², {label}": number(getattr(row, key)) for label, key in VERSIONS.items()}
+    return Frame(plots, numbers | {"largest |h|": number(np.abs(row.typical.knots).max(), 1)})
+
+
+@explorer(
+    network=Choice("Network", NETWORKS, "GPT-2"),
+    depth=Slider("Layer, at depth %", np.linspace(0, 100, _MOST_LAYERS), 50, digits=0),
+)
+def look_inside(network: str, depth: float) -> Frame:
+    """Show the typical pool of the layer that is ``depth`` per cent of the way through."""
+    if not 0 <= depth <= 100:
+        raise ValueError(f"depth must be between 0 and 100, not {depth}")
+    return _frame(network, round(depth / 100 * (len(recorded_diagnosis(network).layers) - 1)))

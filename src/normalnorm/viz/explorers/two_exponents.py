@@ -1,0 +1,92 @@
+"""Move a point over the likelihood's contours, in the plane of the two exponents."""
+
+import warnings
+
+import numpy as np
+from contourpy import contour_generator
+
+import normalnorm as nno
+from normalnorm._columns import Array
+from normalnorm.batches import quantile_batch
+from normalnorm.extended import standardized_extended
+from normalnorm.normality import qq_r2
+from normalnorm.viz import Choice, Frame, Plot, Slider, explorer, number, style
+from normalnorm.viz.explorers._batches import Batch, fitted_histogram, from_menu, is_own, per_batch
+from normalnorm.viz.explorers._quantiles import quantile_plot
+
+_EVEN = (np.arange(4096) + 0.5) / 2048 - 1
+#: The batches on the menu: 4,096 quantiles of each shape, standardized.
+BATCHES = {
+    "Laplace": nno.standardize(-np.sign(_EVEN) * np.log1p(-np.abs(_EVEN))),
+    "Student-t": quantile_batch("student-t 5"),
+    "uniform": nno.standardize(_EVEN),
+    "lognormal, σ = 0.4": quantile_batch("lognormal 0.4"),
+    "lognormal, σ = 0.8": quantile_batch("lognormal 0.8"),
+    "two values": np.sign(_EVEN),
+}
+_RIGHT, _LEFT = np.linspace(-1.5, 4.5, 25), np.linspace(-1, 4, 21)
+
+
+def _values(batch: Batch) -> Array:
+    return BATCHES[batch] if isinstance(batch, str) and batch in BATCHES else from_menu(batch)
+
+
+@per_batch
+def _landscape(batch: Batch) -> tuple[Array, tuple[Array, Array], tuple[Array, Array]]:
+    """Return L's contours, with NaN between them, then the full step and the minimizer."""
+    h = _values(batch)
+    score = nno.nll_extended(h, _RIGHT, _LEFT[:, None])
+    # The root of the rise is nearly a cone, which a coarse grid traces well.
+    contours = contour_generator(_RIGHT, _LEFT, np.sqrt(score - score.min()), line_type="Separate")
+    lines = [line for level in np.arange(0.15, 1.4, 0.15) for line in contours.lines(level)]
+    joined = np.concatenate([np.vstack([line, [np.nan, np.nan]]) for line in lines])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* no minimizer")  # The frame says so.
+        return joined, nno.newton_exponents(h), nno.mle_exponents(h)
+
+
+def _plane(batch: Batch, right: float, left: float) -> Plot:
+    contours, step, best = _landscape(batch)
+    plot = Plot("Contours of L", (-1.5, 4.5), (-1, 4), "right exponent", "left exponent", 227)
+    plot.line(contours[:, 0], contours[:, 1], style.GAUSSIAN, width=1, opacity=0.6)
+    plot.line((-2, 3), (4, -1), style.AFTER, width=1.5).text(2.6, -0.5, "Eq 3", anchor="start")
+    plot.points((0, 1), (0, 1), size=5).text(-0.05, -0.4, "squashing", anchor="end")
+    plot.text(1.15, 1.05, "identity", anchor="start")
+    plot.line((1, step[0]), (1, step[1]), style.NEWTON, "one full step", dashed=True)
+    plot.points(step[0], step[1], style.NEWTON, size=7)
+    plot.points(best[0], best[1], style.EXACT, "minimizer", size=9)
+    return plot.points(right, left, style.NOISE, "yours", size=14, opacity=0.8)
+
+
+def _curve(right: float, left: float) -> Plot:
+    grid = np.linspace(-4, 4, 41)
+    plot = Plot("The transform", (-4, 4), (-6, 6), "h", "x")
+    plot.line(grid, grid, style.GAUSSIAN, dashed=True)
+    return plot.line(grid, nno.psi_extended(grid, right, left), style.NOISE)
+
+
+@explorer(
+    batch=Choice("Batch", BATCHES),
+    right=Slider("Right exponent", np.linspace(-0.5, 2.5, 7), 1),
+    left=Slider("Left exponent", np.linspace(-0.5, 3.5, 9), 1),
+)
+def choose_two(batch: Batch, right: float, left: float) -> Frame:
+    """Transform a batch with two exponents of your choice. ``batch`` may be your own numbers."""
+    h = _values(batch)
+    x = standardized_extended(h, right, left)
+    best = _landscape(batch)[2]
+    plots = [
+        _plane(batch, right, left),
+        quantile_plot(
+            [(h, style.BEFORE, "before"), (x, style.NOISE, "after")], whole=is_own(batch)
+        ),
+        _curve(right, left),
+        fitted_histogram("After", x, style.NOISE, "x, standardized", whole=is_own(batch)),
+    ]
+    numbers = {
+        "L": number(float(nno.nll_extended(h, right, left))),
+        "R²": number(float(qq_r2(x))),
+        "best right": "none" if np.isnan(best[0]) else number(float(best[0]), 2),
+        "best left": "none" if np.isnan(best[1]) else number(float(best[1]), 2),
+    }
+    return Frame(plots, numbers)
