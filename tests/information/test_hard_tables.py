@@ -60,7 +60,7 @@ class TestCopiedRows:
         ],
     )
     def test_each_row_twice(self, estimate, few_layers):
-        with pytest.warns(EstimateWarning, match="2000 of the 4000 rows are copies"):
+        with pytest.warns(EstimateWarning, match=r"20\d\d of the 4000 rows are copies"):
             estimate(np.tile(Z, (2, 1)))
 
     @seeds
@@ -76,6 +76,11 @@ class TestCopiedRows:
             with pytest.warns(EstimateWarning, match="copies"):
                 mutual_information(*x[rows].T)
         mutual_information(*x[rng.permutation(1000)[:600]].T)
+
+    @pytest.mark.parametrize("copy", [Z.astype(np.float32), Z + 0.1 - 0.1, Z + 1e-8 * Z[::-1]])
+    def test_copies_that_differ_in_their_last_digits(self, copy):
+        with pytest.warns(EstimateWarning, match="rows are copies"):
+            mutual_information(*np.vstack([Z, copy]).T)
 
     def test_a_covariance_does_not_mind(self):
         assert entropy(np.tile(Z, (2, 1)), method="gaussian") == pytest.approx(2 * H, abs=0.03)

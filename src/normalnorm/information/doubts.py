@@ -6,7 +6,7 @@ Each function returns a sentence that names the cause and the remedy, or ``""`` 
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.ndimage import minimum_filter1d
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from scipy.spatial import KDTree
 
 from normalnorm._columns import Array
@@ -27,7 +27,7 @@ def copied_rows(x: Array) -> str:
     Where rows coincide because the values lie on a grid, the cells next to theirs are at least as
     often occupied. A copy of a row of continuous values has no such neighbour.
     """
-    rows, copies = distinct_rows(x)
+    rows, copies = distinct_rows(np.column_stack([_merge_close(column) for column in x.T]))
     n, m, repeated = len(x), len(rows), copies > 1
     chance = 4 + m / 100
     if repeated.sum() <= chance or m * m <= n:
@@ -44,6 +44,16 @@ def copied_rows(x: Array) -> str:
         "pass for structure, as rows are taken to be independent draws. Drop the duplicates, and "
         "resample without replacement."
     )
+
+
+def _merge_close(column: Array) -> Array:
+    """Make values equal that are far closer than those around them, as a recomputed copy's are."""
+    values, level = np.unique(column, return_inverse=True)
+    gaps = np.diff(values / 2, prepend=values[0] / 2)
+    # There must be a wide gap within a few values on each side, which a long tail does not give.
+    wide = np.minimum(*(maximum_filter1d(gaps, 9, origin=side) for side in (-4, 4)))
+    new = np.append(True, (gaps > wide / 2000)[1:])
+    return values[new][new.cumsum() - 1][level]
 
 
 def _grid_positions(column: Array) -> Array:
