@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from recording import Row, describe_run, save
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer  # type: ignore[import-not-found]
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from normalnorm.nn import configure, convert
 
