@@ -183,7 +183,7 @@ def test_the_warning_is_short_and_names_the_option():
     model = nn.Sequential(*(FusedActivation(4) for _ in range(50)), nn.RMSNorm(4))
     with pytest.warns(UserWarning) as caught:
         convert(model)
-    assert str(caught[0].message).splitlines()[2:] == [
+    assert str(caught[0].message).splitlines()[2:-1] == [
         "- FusedActivation (0, 1 and 48 more): "
         "subclasses of torch's layers, which subclasses=True converts.",
         "- RMSNorm (50): not torch's BatchNorm, InstanceNorm, LayerNorm or GroupNorm, "

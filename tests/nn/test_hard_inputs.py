@@ -222,7 +222,7 @@ def test_the_stretch_limit_keeps_evaluation_on_heavy_tails_in_bounds():
             yield nnn.configure(model, stretch_limit=limit).eval()(rows[6400:]).abs().max().item()
 
     free, limited = largest_logits(0)
-    assert limited < 30 < 100 < free, (free, limited)
+    assert limited < 30 < 100 < free
 
 
 def test_without_running_statistics_evaluation_uses_the_batchs_and_no_noise(backend):

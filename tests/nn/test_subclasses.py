@@ -213,6 +213,16 @@ def test_its_other_methods_still_run():
     assert repr(layer).startswith("LayerNormalNorm[WeightPlusOne]((4,), eps=1e-05")
 
 
+def test_it_may_pass_any_view_as_its_weight(backend):
+    class Strided(nn.LayerNorm):
+        def forward(self, x):
+            return F.layer_norm(x, (4,), self.weight[::2], self.bias[0].expand(4))
+
+    layer, u = converted(Strided(8), 0, backend=backend), skewed()
+    layer.weight.data, layer.bias.data = torch.arange(8.0), torch.arange(1.0, 9)
+    assert_close(layer(u), nnn.LayerNormalNorm(4).eval()(u) * torch.tensor([0, 2, 4, 6]) + 1)
+
+
 def test_a_parametrized_layer_keeps_its_parametrization():
     plain, u = nn.LayerNorm(4), skewed()
     parametrize.register_parametrization(plain, "weight", nn.Softplus())
@@ -295,6 +305,7 @@ def test_synchronizing_never_drops_an_activation():
         assert synchronize(model)(u).item() == 0
     assert synchronize(convert(model, subclasses=True))(u).item() == 0
     assert isinstance(model[0], nnn.SyncBatchNormalNorm)
+    assert type(synchronize(AnyRank(4))) is nn.SyncBatchNorm
     assert nn.SyncBatchNorm.convert_sync_batchnorm(converted(AnyRank(4))).alpha == 1
 
 

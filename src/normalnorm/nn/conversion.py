@@ -116,8 +116,8 @@ def convert(
         lines += [f"- {_swap.listing(layers)}: {reason}." for reason, layers in left.items()]
     asked = {name: value for name, value in options.items() if name != "backend"}
     differ = any(getattr(m, name) != value for m in ours.values() for name, value in asked.items())
-    if differ or (not replacements and (ours or not left)):
-        lines += ["Layers that are already converted keep their options: configure changes them."]
+    if differ or not replacements:
+        lines += ["Any layers that are already converted keep their options: configure sets them."]
     if lines:
         warnings.warn("\n".join(lines), stacklevel=2)
     return _swap.swap(model, replacements)

@@ -120,8 +120,7 @@ class SyncBatchNormalNorm(BatchNormalNorm):
                 new = _swap.succeed(old, cls, old.num_features, original=original)
                 new.process_group = process_group
                 return new
-            plain = type(old).forward in (_BatchNorm.forward, nn.SyncBatchNorm.forward)
-            if plain and not old._modules and not isinstance(old, LazyModuleMixin):
+            if isinstance(old, _BatchNorm) and _adds_nothing(old):
                 return nn.SyncBatchNorm.convert_sync_batchnorm(old, process_group)
             return None
 
@@ -182,6 +181,15 @@ class _SumOverProcesses(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return _SumOverProcesses.apply(gradient, ctx.group), None
+
+
+def _adds_nothing(layer: nn.Module) -> bool:
+    """Whether torch's own class could take a layer's place with no behaviour lost."""
+    bases = (base for base in type(layer).__mro__ if not base.__module__.startswith("torch.nn."))
+    added = {name for base in bases for name in vars(base) if not name.startswith("__")}
+    return not (
+        added - {"_check_input_dim"} or layer._modules or isinstance(layer, LazyModuleMixin)
+    )
 
 
 def _own_draws(input: Tensor) -> Tensor:
