@@ -20,6 +20,7 @@ newton-step.ipynb#how-good-is-one-step: [newton_steps]
 
 algorithm.ipynb#the-five-steps: [Algorithm 1]
 algorithm.ipynb#why-the-noise-is-additive: [§5.6]
+algorithm.ipynb#limit-the-stretch: [stretch_limit]
 
 your-model.ipynb#choose-the-noise-factor: [noise_factor]
 your-model.ipynb#bring-it-in-gradually: [alpha]
