@@ -6,7 +6,7 @@ READY := .venv/.installed
 INTEROP ?= .venv-interop
 
 .DEFAULT_GOAL := help
-.PHONY: help book test unit nbval verify lint serve lab alone data notebooks interop bench record networks
+.PHONY: help book test unit nbval verify lint serve lab alone data notebooks interop bench gpu record networks
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -78,10 +78,14 @@ bench: $(READY) ## Time the layers beside torch's, and the flows beside scikit-l
 	$(BIN)/python benchmarks/flows.py
 	$(BIN)/python benchmarks/tables.py
 
+gpu: $(READY) ## On a GPU: run its tests and its benchmark, and write their record
+	$(BIN)/python benchmarks/gpu.py --record src/normalnorm/recorded/gpu.json
+
 record: $(READY) $(INTEROP)/.installed ## Write src/normalnorm/recorded: the studies' missing runs, and the benchmarks anew
 	$(BIN)/normalnorm study all --out src/normalnorm/recorded/studies
 	$(BIN)/python benchmarks/layers.py --record src/normalnorm/recorded/performance.json
 	$(BIN)/python benchmarks/flows.py --record src/normalnorm/recorded/flows.json
+	$(BIN)/python benchmarks/gpu_kernels.py --record src/normalnorm/recorded/gpu-kernels.json
 	$(INTEROP)/bin/python -m pytest interop --record
 	$(INTEROP)/bin/python benchmarks/subclasses.py --record src/normalnorm/recorded/subclasses.json
 	$(INTEROP)/bin/python benchmarks/fine_tuning.py --record src/normalnorm/recorded/fine-tuning.json

@@ -2,11 +2,15 @@
 
 import os
 from functools import cache
+from importlib.util import find_spec
 
 import pytest
 
 from normalnorm.training.cifar import read_cifar
 from normalnorm.training.sources import SOURCES, DataError, MissingDataError
+
+# These modules cannot be imported without Triton, which has wheels only for Linux.
+collect_ignore_glob = [] if find_spec("triton") else ["src/normalnorm/nn/_triton/*"]
 
 
 def pytest_configure(config):
