@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-from . import _fused
+from . import _fused, _triton
 from ._kernels import STATISTICS, Call, Kernels
 from ._reference import reference
 from ._spec import Pooling, Settings, lay_out
@@ -24,7 +24,7 @@ from ._tracking import Running, update
 from .functional import Statistics
 
 #: The kernels for each type of device.
-DEVICES: dict[str, Kernels] = {"cpu": _fused}
+DEVICES: dict[str, Kernels] = {"cpu": _fused, "cuda": _triton}
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 PLAIN = (Tensor, nn.Parameter)

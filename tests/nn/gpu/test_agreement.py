@@ -1,0 +1,3 @@
+"""The CPU kernels' agreement tests, on the Triton kernels."""
+
+from ..fused.test_agreement import *  # noqa: F403
