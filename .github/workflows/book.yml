@@ -173,7 +173,7 @@ jobs:
           path: _build/html
       - uses: actions/deploy-pages@v5
         id: pages
-      # Colab and Binder open the notebooks from a branch. Pages cannot serve that branch, since a
+      # Colab opens the notebooks from a branch. Pages cannot serve that branch, since a
       # push that is made with the workflow's own token starts no build.
       - run: |
           git config user.name "github-actions[bot]"
