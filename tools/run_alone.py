@@ -27,9 +27,16 @@ def run_alone(path: Path, python: str = sys.executable) -> nbformat.NotebookNode
             cell.source = "\n".join(CODE.findall(solution.source))
     kernel = AsyncKernelManager()
     assert kernel.kernel_spec
-    kernel.kernel_spec.argv = [python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    launch = ["-Xfrozen_modules=off", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    kernel.kernel_spec.argv = [python, *launch]
     with tempfile.TemporaryDirectory() as folder:
-        return NotebookClient(notebook, kernel).execute(cwd=folder, cleanup_kc=True)
+        NotebookClient(notebook, kernel).execute(cwd=folder, cleanup_kc=True)
+    # A cell whose result cannot be displayed shows a traceback, yet the kernel reports success.
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            if output.output_type == "error":
+                raise CellExecutionError.from_cell_and_msg(cell, output)
+    return notebook
 
 
 def main() -> None:

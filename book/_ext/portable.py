@@ -6,6 +6,7 @@ from the sources and their stored outputs, without Sphinx, so ``make lab`` need 
 
 import posixpath
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -212,7 +213,9 @@ class Edition:
                 # The page's own name too: by a fragment alone, JupyterLab misses what it has not
                 # drawn yet, and finds the headings of other tabs.
                 return f"{posixpath.basename(other)}#{self._fragment(other, known[name])}"
-        raise NotPortableError(f"the link to {address} leads to no page, heading or label")
+        # The site's build fails on this. It need not keep a reader from the other pages.
+        warnings.warn(f"{page}: {address} leads to no page, heading or label.", stacklevel=1)
+        return posixpath.basename(linked)
 
     def _fragment(self, page: str, heading: str) -> str:
         """Return the name by which Jupyter knows a heading, or else the cell that it begins."""

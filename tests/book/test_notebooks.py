@@ -26,7 +26,9 @@ def code_cells(path):
 
 def test_the_contents_list_every_page_once():
     contents = yaml.safe_load((ROOT / "_toc.yml").read_bytes())
-    listed = [contents["root"], *(c["file"] for p in contents["parts"] for c in p["chapters"])]
+    chapters = [chapter for part in contents["parts"] for chapter in part["chapters"]]
+    sections = [section for chapter in chapters for section in chapter.get("sections", [])]
+    listed = [contents["root"], *(entry["file"] for entry in chapters + sections)]
     assert sorted(listed) == sorted(p.relative_to(ROOT).with_suffix("").as_posix() for p in PAGES)
 
 

@@ -1,10 +1,12 @@
 """The portable edition: nothing of a chapter is lost, no MyST is left, and it runs by itself."""
 
+import json
 import re
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from symtable import symtable
 
 import nbformat
 import pytest
@@ -74,7 +76,32 @@ def test_every_cell_is_there_to_run_or_in_a_folded_solution(edition, source):
     assert code.count("") == len(solutions(portable)) == exercises
 
 
-def test_a_second_copy_restores_what_is_missing_and_overwrites_nothing(tmp_path):
+@each_source
+def test_solutions_lean_on_nothing_that_the_reader_changes(edition, source, tmp_path):
+    """A solution may use imports, functions, and results that have one cell and a real name.
+
+    Short names, like ``u`` and ``lam``, are the inputs that a chapter invites its reader to change.
+    """
+    portable = edition / source.name
+    lasting, assigned = set(), Counter()
+    for cell in cells(portable, "code")[1:]:
+        for symbol in symtable(cell.source, "cell", "exec").get_symbols():
+            if symbol.is_imported() or symbol.is_namespace():
+                lasting.add(symbol.get_name())
+            elif symbol.is_assigned():
+                assigned[symbol.get_name()] += 1
+    lasting -= set(assigned)
+    lasting |= {name for name, count in assigned.items() if count == 1 and len(name) > 3}
+    for number, code in enumerate(solutions(portable), 1):
+        (tmp_path / f"exercise_{number}.py").write_text(code, encoding="utf-8")
+    given = f"builtins = {json.dumps(sorted(lasting))}"
+    command = ["ruff", "check", "--isolated", "--no-cache", "--select", "F821", "--config", given]
+    found = subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, capture_output=True)
+    assert found.returncode == 0, found.stdout.decode()
+
+
+@pytest.mark.filterwarnings("error:.* leads to no page")
+def test_a_copy_has_no_dead_link_and_overwrites_nothing(tmp_path):
     (tmp_path / "intro.ipynb").write_text("my notes")
     copy_notebooks(tmp_path)
     assert (tmp_path / "intro.ipynb").read_text() == "my notes"
@@ -87,9 +114,13 @@ def test_a_chapter_that_reads_records_runs_alone(edition):
     assert any(cell.outputs for cell in answers)
 
 
-def test_a_failing_solution_fails_the_run(tmp_path):
+@pytest.mark.parametrize(
+    "code",
+    ["open('here.ipynb')", "class Shown:\n    _repr_html_ = lambda _: open('here.ipynb')\nShown()"],
+)
+def test_a_solution_that_fails_or_cannot_be_shown_fails_the_run(tmp_path, code):
     work = new_code_cell(metadata={"tags": ["exercise"]})
-    solution = new_markdown_cell("```python\nopen('here.ipynb')\n```")
+    solution = new_markdown_cell(f"```python\n{code}\n```")
     nbformat.write(new_notebook(cells=[work, solution]), tmp_path / "here.ipynb")
     with pytest.raises(CellExecutionError, match="FileNotFoundError"):
         run_alone(tmp_path / "here.ipynb")
@@ -177,10 +208,14 @@ def test_a_computed_link_is_the_same_after_its_cell_is_run_again(convert):
         "% a comment",
         "![a picture](a.png)",
         "{cite:p}`nobody1900`",
-        "[a](three.ipynb)",
-        "[a](deep/two.ipynb#no-heading)",
     ],
 )
 def test_what_has_no_plain_form_is_refused_by_page(convert, myst):
     with pytest.raises(NotPortableError, match=r"^one\.ipynb"):
         convert(myst)
+
+
+@pytest.mark.parametrize("address", ["three.ipynb", "deep/two.ipynb#no-heading", "#why-table-2"])
+def test_a_dead_link_is_named(convert, address):
+    with pytest.warns(UserWarning, match=f"one.ipynb: {address} leads to no"):
+        convert(f"[a]({address})")

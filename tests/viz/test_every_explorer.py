@@ -1,6 +1,10 @@
 import pkgutil
 import random
+import re
+from base64 import b64decode
+from html import escape
 from importlib import import_module
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -32,6 +36,17 @@ class TestEveryExplorer:
         for item, value in zip(inputs, setting.values(), strict=True):
             item.value = value
         assert picture.value == explorer(**setting).html()
+
+    def test_a_notebook_gets_the_widget_and_a_picture_that_needs_no_trust(self, explorer):
+        frame, bundle = explorer(), explorer._repr_mimebundle_()
+        assert bundle["application/vnd.jupyter.widget-view+json"]["model_id"]
+        assert frame._repr_html_() in bundle["text/html"]
+        assert "<svg" not in bundle["text/html"]
+        images = re.findall(r'src="data:image/svg\+xml;base64,(.*?)"', bundle["text/html"])
+        roots = [ElementTree.fromstring(b64decode(image)).tag for image in images]
+        assert roots == ["{http://www.w3.org/2000/svg}svg"] * len(frame.plots)
+        for value in frame.numbers.values():
+            assert f"<b>{escape(value)}</b>" in bundle["text/html"]
 
 
 def test_the_opening_figure_takes_a_newton_step_on_scipys_likelihood():
