@@ -267,6 +267,13 @@ def test_the_sample_is_bounded_and_spread_over_all_batches(layer):
     )
 
 
+def test_two_exponents_close_a_gap_that_psi_cannot():
+    report = diagnose(nn.BatchNorm1d(4), draw("laplace", 4096, 4))
+    assert report.mean() == pytest.approx(0.963, abs=0.005)  # that of Laplace's quantiles
+    assert report.closed("r2_psi") == pytest.approx(0, abs=0.03)
+    assert report.closed("r2_extended") == pytest.approx(1, abs=0.03)
+
+
 def test_the_seed_fixes_the_sample():
     first, again, other = (only(nn.BatchNorm1d(4), Z, values=100, seed=seed) for seed in (1, 1, 2))
     assert first == again != other

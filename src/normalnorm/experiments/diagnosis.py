@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from html import escape
 from importlib.util import find_spec
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,6 +59,17 @@ class Diagnosis:
         """Return the names of the layers whose R² falls furthest short of a Gaussian sample's."""
         gaps = {name: row.r2 - row.r2_gaussian for name, row in self.layers.items()}
         return sorted(gaps, key=gaps.__getitem__)[:count]
+
+    def mean(self, field: str = "r2") -> float:
+        """Return the mean over the layers of one field of :class:`LayerDiagnosis`."""
+        return fmean(getattr(row, field) for row in self.layers.values())
+
+    def closed(self, field: str = "r2_psi") -> float:
+        """Return the share of the gap from ``r2`` to ``r2_gaussian`` that a transform closes.
+
+        It is taken over all the layers together, and means little if they are near Gaussian.
+        """
+        return (self.mean(field) - self.mean()) / (self.mean("r2_gaussian") - self.mean())
 
     def to_dataframe(self) -> "DataFrame":
         """Return the rows, indexed by layer, with every field but ``typical``. Needs pandas."""
