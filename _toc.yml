@@ -28,6 +28,8 @@ parts:
       - file: book/cifar10
       - file: book/retested
       - file: book/open-questions
+      - file: book/real-networks
+      - file: book/two-exponents
       - file: book/should-i-use-it
   - caption: Reference
     chapters:
