@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import stats
 
 from normalnorm._columns import Array
-from normalnorm.normality import qq_points
 from normalnorm.viz import Plot, style
 from normalnorm.viz.plot import widen
 
@@ -20,7 +20,7 @@ def quantile_plot(
 
     The axes run ``reach`` across and up from zero, or further if the ``whole`` must be seen.
     """
-    points = [qq_points(values) for values, _, _ in batches]
+    points = [stats.probplot(values, fit=False) for values, _, _ in batches]
     quantiles = points[0][0]
     across = widen((-reach[0], reach[0]), quantiles if whole else [])
     up = widen((-reach[1], reach[1]), [ordered for _, ordered in points] if whole else [])

@@ -14,6 +14,7 @@ from normalnorm.viz.explorers._batches import (
     is_own,
     per_batch,
 )
+from normalnorm.viz.explorers._quantiles import quantile_plot
 from normalnorm.viz.plot import widen
 
 
@@ -41,22 +42,6 @@ def _likelihood(batch: Batch, lam: float, best: float) -> Plot:
     return plot.points(lam, here, style.NEWTON, "Newton’s λ̂", size=9)
 
 
-def _quantiles(h: Array, x: Array, *, whole: bool) -> Plot:
-    before, after = (stats.probplot(nno.standardize(values), fit=False) for values in (h, x))
-    across = widen((-3, 3), before[0] if whole else [])
-    up = widen((-4, 4), [before[1], after[1]] if whole else [])
-    plot = Plot("Straight means Gaussian", across, up, "normal quantile", "standardized")
-    plot.line(across, across, style.GAUSSIAN, dashed=True)
-    low, high = before[0][[0, -1]] if whole else across
-    grid = np.linspace(low, high, 61)
-    for points, colour, label in [(before, style.BEFORE, "before"), (after, style.AFTER, "after")]:
-        if len(h) <= 100:
-            plot.points(points[0], points[1], colour, label, size=6, opacity=0.8)
-        else:
-            plot.line(grid, np.interp(grid, *points), colour, label)
-    return plot
-
-
 @explorer(
     batch=Choice("Batch", MENU, "lognormal, σ = 0.8"),
     alpha=Slider("α: scales the whole move", np.linspace(0, 2, 9), 1, digits=2),
@@ -75,7 +60,9 @@ def take_a_step(batch: Batch, alpha: float, steps: int) -> Frame:
         fitted_histogram("Before", h, style.BEFORE, "h", whole=whole),
         fitted_histogram("After", x, style.AFTER, "x = ψ(h; λ̂)", whole=whole),
         _likelihood(batch, lam, best),
-        _quantiles(h, x, whole=whole),
+        quantile_plot(
+            [(h, style.BEFORE, "before"), (nno.standardize(x), style.AFTER, "after")], whole=whole
+        ),
     ]
     numbers = {
         "Newton’s λ̂": number(lam),
