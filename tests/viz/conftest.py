@@ -12,7 +12,7 @@ def read_marks(plot):
     corner, span = np.array([plot.x[0], plot.y[1]]), np.array([np.ptp(plot.x), -np.ptp(plot.y)])
     for path in area.iter("path"):
         steps = np.array(re.findall(r"[ml](-?\d+) (-?\d+)", path.get("d")), dtype=float)
-        yield corner + span * steps.cumsum(axis=0) / size
+        yield corner + span * steps.reshape(-1, 2).cumsum(axis=0) / size
 
 
 @pytest.fixture
