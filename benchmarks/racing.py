@@ -1,6 +1,9 @@
 """Our layers against torch's: the rivals, a network's two steps, and the clock."""
 
 import copy
+import ctypes
+import platform
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,25 +12,23 @@ import torch
 from recording import Row
 from torch import Tensor, nn
 
-from normalnorm.nn import NormalNorm, convert
+from normalnorm.nn import convert
 
 Call = Callable[[], object]
+
+#: A rival's turn repeats its call until the quickest rival's would last this many seconds.
+_TURN = 1e-3
 
 
 def ours(plain: nn.Module, **settings: Any) -> nn.Module:
     """A converted copy, with these settings on each of its layers."""
-    model = convert(copy.deepcopy(plain))
-    for module in model.modules():
-        if isinstance(module, NormalNorm):
-            for name, value in settings.items():
-                setattr(module, name, value)
-    return model
+    return convert(copy.deepcopy(plain), **settings)
 
 
 def training_step(model: nn.Module, images: Tensor) -> Call:
     """The loss on made-up labels, its gradient, and SGD's update."""
     optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9)
-    labels = torch.randint(10, (len(images),))
+    labels = torch.randint(10, (len(images),), device=images.device)
     model.train()
 
     def step() -> None:
@@ -39,31 +40,60 @@ def training_step(model: nn.Module, images: Tensor) -> Call:
 
 
 def evaluation_step(model: nn.Module, images: Tensor) -> Call:
-    """The forward pass alone, with the running statistics."""
+    """The forward pass alone, with the running statistics. Race it under ``torch.no_grad``."""
+    with torch.no_grad():
+        model.train()(images)  # This moves each running λ off 1, where the kernels skip ψ.
     model.eval()
-    return torch.no_grad()(lambda: model(images))
+    return lambda: model(images)
 
 
-def race(calls: dict[str, Call], rounds: int) -> dict[str, float]:
-    """The best seconds of each call, after one that is not counted. The calls take turns."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(1 + rounds):
-        for name, call in calls.items():
-            start = time.perf_counter()
+def keep_freed_memory() -> bool:
+    """Stop the allocator from giving memory back to the system, and return whether that worked.
+
+    Otherwise a large output is on fresh pages in some calls and not in others. Their page faults
+    can triple a layer's time, and they flatter a ratio, being the same for both rivals.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return False
+    mallopt, trim_threshold, most_mappings = ctypes.CDLL(None).mallopt, -1, -4
+    return bool(mallopt(trim_threshold, -1) and mallopt(most_mappings, 0))
+
+
+def race(calls: dict[str, Call], rounds: int, wait: Call = lambda: None) -> Row:
+    """Time rivals that take turns, after two calls each that are not counted.
+
+    The row has each rival's median seconds. Its ``ratios`` has, for each rival after the first,
+    the three quartiles of its time divided by the first's in the same round, so that a busy spell
+    slows both sides of a ratio. ``wait`` ends each turn, for a device that works in the background.
+    """
+
+    def turn(call: Call, repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
             call()
-            times[name].append(time.perf_counter() - start)
-    return {name: min(seconds[1:]) for name, seconds in times.items()}
+        wait()
+        return (time.perf_counter() - start) / repeats
+
+    quickest = min(turn(call, 1) for _ in range(2) for call in calls.values())
+    repeats = max(1, round(_TURN / quickest))
+    times = [[turn(call, repeats) for call in calls.values()] for _ in range(rounds)]
+    row: Row = {name: statistics.median(t[i] for t in times) for i, name in enumerate(calls)}
+    row["ratios"] = {
+        name: statistics.quantiles([t[i] / t[0] for t in times], method="inclusive")
+        for i, name in enumerate(calls)
+        if i > 0
+    }
+    return row
 
 
 def print_row(row: Row) -> None:
-    """Print the labels, then each figure with its ratio to torch's."""
-    labels = [
-        f"{k} {v}" if k == "threads" else str(v) for k, v in row.items() if type(v) is not float
-    ]
-    figures = []
+    """Print the labels, then each figure, with its median ratio and the quartiles around that."""
+    labels, figures = [], []
     for name, value in row.items():
         if type(value) is float:
-            compared = "torch" in row and name != "torch"
-            ratio = f" (×{value / row['torch']:.2f})" if compared else ""
-            figures.append(f"{name} {value:.3g}{ratio}")
-    print(f"  {'  '.join(labels):52}", *(f"{figure:24}" for figure in figures), flush=True)
+            figures.append(f"{name} {value:.3g}")
+            if name in row.get("ratios", ()):
+                figures[-1] += " (×{1:.2f}, {0:.2f} to {2:.2f})".format(*row["ratios"][name])
+        elif name != "ratios":
+            labels.append(f"{name} {value}" if name == "threads" else str(value))
+    print(f"  {'  '.join(labels):64}", *(f"{figure:16}" for figure in figures), flush=True)
