@@ -57,8 +57,10 @@ def backend():
     return "auto"
 
 
-def carry(launch, device, _, programs, warps, kernel, *arguments):
+def carry(launch, device, home, programs, warps, kernel, *arguments):
     """Launch on copies of the tensors, and copy each one back."""
+    if home.type == "cuda":
+        return launch(home, programs, warps, kernel, *arguments)
     tensors = {id(v): v for v in tree_leaves(arguments) if isinstance(v, torch.Tensor)}
     copies = {key: tensor.detach().to(device, copy=True) for key, tensor in tensors.items()}
     there = tree_map_only(torch.Tensor, lambda tensor: copies[id(tensor)], arguments)
