@@ -4,6 +4,7 @@ import importlib
 import re
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ import normalnorm.nn as nnn
 from normalnorm.nn import _operator
 from normalnorm.nn._kernels import Call
 from normalnorm.nn._triton import plan
+from normalnorm.nn._triton.kernels import launch
 
 # Between them, these take every branch that the compiler decides. Each target has a split layer,
 # which has a kernel for each sweep, and one that is held or looped, which has all sweeps in one.
@@ -62,3 +64,22 @@ def test_every_kernel_compiles(compiler, target):
         assert not re.search(r"\b(atom|red)\.", kernel.ptx)
         assert kernel.shared <= SHARED_MEMORY[target]
         assert kernel.stack == 0 or target != 90
+
+
+def test_a_compiled_kernel_is_used_again_only_for_what_it_was_compiled_for():
+    kernel, memory = mock.MagicMock(), torch.empty(64)
+    search = kernel.__getitem__.return_value
+    compiled = search.return_value.__getitem__.return_value
+    first = memory[:8], (memory[4:], None), 0.5, 3
+    same = memory[16:], (memory[:2], None), 1.5, 3
+    others = [
+        (memory[1:], *first[1:]),
+        (memory.half(), *first[1:]),
+        (memory, (memory, memory), 0.5, 3),
+        (*first[:2], None, 3),
+        (*first[:3], 1),
+    ]
+    for arguments in (first, *others, same):
+        launch(memory.device, 2, 4, kernel, *arguments)
+    assert search.call_count == 1 + len(others)
+    assert compiled.call_count == 1 and compiled.call_args.args[0] is same[0]

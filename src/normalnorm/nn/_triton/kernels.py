@@ -113,9 +113,36 @@ def draws(call: Call, seed: Tensor, output: Tensor) -> None:
 
 
 def launch(device: torch.device, programs: int, warps: int, kernel: Any, *arguments: Any) -> None:
-    """Queue a kernel on the current stream of the tensors' device, which need not be current."""
+    """Queue a kernel on the current stream of the tensors' device, which need not be current.
+
+    Triton's search for the compiled kernel is most of the cost of a launch, so it is remembered.
+    """
+    found = _found(device, programs, warps, id(kernel), _signature(arguments))
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
-        kernel[programs,](*arguments, num_warps=warps)
+        if found:
+            found[0](*arguments)
+        elif compiled := kernel[programs,](
+            *arguments, num_warps=warps
+        ):  # The interpreter has none.
+            found.append(compiled[programs, 1, 1])
+
+
+@functools.lru_cache(maxsize=4096)
+def _found(*key: Any) -> list[Any]:
+    return []
+
+
+def _signature(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """All that Triton compiles a kernel for: dtypes, alignments, and every value but a float's."""
+    signature: list[Any] = []
+    for value in arguments:
+        if isinstance(value, Tensor):
+            signature += value.dtype, value.data_ptr() % 16
+        elif type(value) is tuple:
+            signature += _signature(value)
+        else:
+            signature.append(float if type(value) is float else value)
+    return tuple(signature)
 
 
 def _notes(plan: Plan, statistics: Tensor) -> Tensor | None:
