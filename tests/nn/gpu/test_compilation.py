@@ -1,6 +1,7 @@
 """Every kernel compiles for three generations of GPU, none of which need be here."""
 
 import importlib
+import json
 import re
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from normalnorm.nn import _operator
 from normalnorm.nn._kernels import Call
 from normalnorm.nn._triton import plan
 from normalnorm.nn._triton.kernels import launch
+from normalnorm.recorded import RECORDED
 
 # Between them, these take every branch that the compiler decides. Each target has a split layer,
 # which has a kernel for each sweep, and one that is held or looped, which has all sweeps in one.
@@ -83,3 +85,19 @@ def test_a_compiled_kernel_is_used_again_only_for_what_it_was_compiled_for():
         launch(memory.device, 2, 4, kernel, *arguments)
     assert search.call_count == 1 + len(others)
     assert compiled.call_count == 1 and compiled.call_args.args[0] is same[0]
+
+
+def test_the_record_has_the_plans_that_the_layers_make_now(compiler, monkeypatch):
+    def count_launches(function, target):
+        found = []
+        with monkeypatch.context() as patch:
+            patch.setitem(_operator.DEVICES, "meta", compiler._triton)
+            patch.setattr(compiler.kernels, "launch", lambda _, n, *rest: found.append(n))
+            function()
+        return [compiler.Compiled("", programs, 0, 0, 0, "") for programs in found]
+
+    monkeypatch.setattr(compiler, "compile_launches", count_launches)
+    now = [row for case in compiler.CASES for row in compiler.report(case)]
+    recorded = json.loads((RECORDED / "gpu-kernels.json").read_text())["kernels"]
+    for key in ("plan", "programs", "launches", "passes"):
+        assert [row[key] for row in now] == [row[key] for row in recorded], key
