@@ -156,10 +156,11 @@ def main() -> None:
     start, record = time.monotonic(), describe_run("gpu", "triton")
     jobs = min(max((os.cpu_count() or 1) - 2, 2), 14)
     selection = "gpu and (they_run_only or cuda_graph)" if arguments.rehearse else "gpu"
-    torch._dynamo.config.recompile_limit = 64  # All layers of a kind share one function.
     with tempfile.TemporaryDirectory() as folder:
         tests = Tests(Path(folder), jobs, selection)
         try:
+            os.environ["TRITON_INTERPRET"] = str(int(arguments.rehearse))  # Before the next line.
+            torch._dynamo.config.recompile_limit = 64  # All layers of a kind share one function.
             races = prepare_rehearsal() if arguments.rehearse else prepare()
         finally:
             record["tests"] = tests.finish(start + arguments.deadline)
@@ -193,7 +194,6 @@ def prepare() -> dict[str, list[tuple[Row, dict[str, Call]]]]:
 
 
 def prepare_rehearsal() -> dict[str, list[tuple[Row, dict[str, Call]]]]:
-    os.environ["TRITON_INTERPRET"] = "1"
     _operator.DEVICES["cpu"] = _triton
     cases = [Case("batch", (2, 4, 3, 3), True), Case("group", (1, 32, 2, 2), alpha=0.0)]
     network = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(36, 10))

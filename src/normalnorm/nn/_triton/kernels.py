@@ -121,9 +121,9 @@ def launch(device: torch.device, programs: int, warps: int, kernel: Any, *argume
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
         if found:
             found[0](*arguments)
-        elif compiled := kernel[programs,](
-            *arguments, num_warps=warps
-        ):  # The interpreter has none.
+            return
+        compiled = kernel[programs,](*arguments, num_warps=warps)
+        if compiled is not None:  # In Triton's interpreter there is none.
             found.append(compiled[programs, 1, 1])
 
 
