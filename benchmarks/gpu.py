@@ -118,12 +118,12 @@ def layer_races(cases: list[Case], device: str) -> Iterator[tuple[Row, dict[str,
         yield case.labels(), warm({name: both_passes(Autocast(m), u) for name, m in models.items()})
 
 
-def step_race(plain: nn.Module, images: Tensor) -> tuple[Row, dict[str, Call]]:
+def step_race(network: str, plain: nn.Module, images: Tensor) -> tuple[Row, dict[str, Call]]:
     last = torch.channels_last
     models = rivals(plain.to(images.device, memory_format=last), True)  # type: ignore[call-overload]
     images = images.contiguous(memory_format=last)
     steps = {name: training_step(Autocast(model), images) for name, model in models.items()}
-    return {"network": "ResNet-18, channels last", "batch": len(images)}, warm(steps)
+    return {"network": network, "channels_last": True, "batch": len(images)}, warm(steps)
 
 
 def warm(calls: dict[str, Call]) -> dict[str, Call]:
@@ -189,7 +189,7 @@ def main() -> None:
 
 
 def prepare() -> dict[str, list[tuple[Row, dict[str, Call]]]]:
-    step = step_race(resnet(), torch.randn(128, 3, 32, 32, device="cuda"))
+    step = step_race("ResNet-18", resnet(), torch.randn(128, 3, 32, 32, device="cuda"))
     return {"layers": list(layer_races(CASES, "cuda")), "steps": [step]}
 
 
@@ -197,7 +197,7 @@ def prepare_rehearsal() -> dict[str, list[tuple[Row, dict[str, Call]]]]:
     _operator.DEVICES["cpu"] = _triton
     cases = [Case("batch", (2, 4, 3, 3), True), Case("group", (1, 32, 2, 2), alpha=0.0)]
     network = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(36, 10))
-    step = step_race(network, torch.randn(2, 3, 3, 3))
+    step = step_race("one layer", network, torch.randn(2, 3, 3, 3))
     return {"layers": list(layer_races(cases, "cpu")), "steps": [step]}
 
 

@@ -1,12 +1,16 @@
 """What the kernels read and write, as the interpreter sees it."""
 
+from functools import partial
+
 import pytest
 import torch
 
 from normalnorm.nn import _operator
 from normalnorm.nn._kernels import Call
-from normalnorm.nn._triton import plan
+from normalnorm.nn._triton import kernels, plan
 
+from ..fused.test_agreement import assert_agree, run_both
+from .conftest import carry
 from .test_plans import TINY
 
 triton = pytest.importorskip("triton")
@@ -40,6 +44,11 @@ def test_the_passes_that_are_reported_are_those_that_are_made(memory, monkeypatc
     assert memory.passes(u, g, by_u) == plan.passes(call, backward=True)
 
 
+def test_a_launch_can_be_carried_to_other_memory_and_back(monkeypatch, skewed):
+    monkeypatch.setattr(kernels, "launch", partial(carry, kernels.launch, "cpu"))
+    assert_agree(*run_both("cpu", skewed(3, 6, 4, 5), 2, True))
+
+
 @triton.jit
 def last_tile(result, program, sizes, FORM: tl.constexpr, locate: tl.constexpr, tile: tl.constexpr):
     offset, mask, _ = tile(locate(program, 0, sizes, FORM), sizes.span - 1, sizes, FORM)
@@ -49,7 +58,7 @@ def last_tile(result, program, sizes, FORM: tl.constexpr, locate: tl.constexpr, 
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize(("channels", "groups"), [(64, 0), (64, 32), (1, 0)])
 def test_offsets_reach_the_end_of_a_tensor_of_billions(monkeypatch, channels, groups, last):
-    from normalnorm.nn._triton import kernels, tiles
+    from normalnorm.nn._triton import tiles
 
     monkeypatch.setattr(plan, "BUDGET", plan.Budget())
     found, result = plan.plan_for(Call(2**19, channels, 2**14, groups, last)), torch.tensor(0)
