@@ -64,7 +64,7 @@ def test_the_verdict_knows_which_way_is_better(lower, word):
     assert f"Against plain, noise alone is {word}, by 5.07 (4.80 to 5.35)." in result.verdict
     assert "transform alone makes no detectable difference" in result.verdict
     assert result.verdict in str(result)
-    assert "data:image/png" in result._repr_mimebundle_()["text/markdown"]
+    assert "data:image/png" in result._repr_html_()
     (ax,) = result.plot().axes
     assert list(ax.lines[3].get_xdata()) == pytest.approx([5, 5.1, 4.9, 5.3])
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from normalnorm._columns import Array
+from normalnorm.experiments import words
+from normalnorm.experiments.markup import grid, paragraphs, picture
 from normalnorm.experiments.statistics import Estimate, holm, mean_interval, p_value
 
 if TYPE_CHECKING:
@@ -97,9 +99,7 @@ class Scores:
     @property
     def verdict(self) -> str:
         """What the comparisons come to, in sentences, after any reason to doubt them."""
-        from normalnorm.experiments.words import verdict
-
-        return verdict(self)
+        return words.verdict(self)
 
     def scores(self, arm: str) -> Array:
         """Return an arm's score for each of its seeds, and NaN for a run that failed."""
@@ -129,19 +129,18 @@ class Scores:
 
     def plot(self) -> "Figure":
         """Draw each comparison's seeds as dots, above their mean and interval. Needs Matplotlib."""
-        from normalnorm.viz.studies import scores_plot
+        from normalnorm.experiments.seed_plots import draw_scores
 
-        return scores_plot(self)
+        return draw_scores(self)
 
     def __repr__(self) -> str:
-        from normalnorm.experiments.words import account
+        return words.account(self)
 
-        return account(self)
-
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        from normalnorm.viz.studies import scores_bundle
-
-        return scores_bundle(self)
+    def _repr_html_(self) -> str:
+        alt = "For each comparison, the seeds as dots above their interval"
+        drawn = picture(self.plot, alt) if self.pairs else ""
+        tables = "".join(map(grid, words.tables(self)))
+        return drawn + tables + paragraphs(self.verdict.splitlines())
 
     def _runs(self, arm: str) -> list[Run]:
         if arm not in self.arms:
