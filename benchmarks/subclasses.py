@@ -36,12 +36,10 @@ def main() -> None:
     for subclass, plain, shape in CASES:
         tensors = torch.randn(shape).exp().requires_grad_(), torch.randn(shape)
         rivals = {"plain": convert(plain), "subclass": convert(subclass, subclasses=True)}
-        seconds = race({k: partial(both_passes, v, *tensors) for k, v in rivals.items()}, 60)
-        rows.append({"layer": type(subclass).__name__, "shape": shape, **seconds})
-        times = ", ".join(f"{name} {1e6 * value:.0f} µs" for name, value in seconds.items())
-        print(
-            f"{rows[-1]['layer']} {shape}: {times} (×{seconds['subclass'] / seconds['plain']:.2f})"
-        )
+        row = race({k: partial(both_passes, v, *tensors) for k, v in rivals.items()}, 40)
+        rows.append({"layer": type(subclass).__name__, "shape": shape, **row})
+        low, middle, high = row["ratios"]["subclass"]
+        print(f"{rows[-1]['layer']} {shape}: ×{middle:.2f} (quartiles {low:.2f} and {high:.2f})")
     if path:
         save(describe_run("subclasses", "timm", "numba") | {"rows": rows}, path)
 
