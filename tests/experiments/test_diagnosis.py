@@ -1,5 +1,6 @@
 import pickle
 from copy import deepcopy
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -111,9 +112,17 @@ def test_a_converted_model_is_measured_before_its_transform():
     )
 
 
-def test_a_compiled_model_is_seen_through():
+@pytest.mark.parametrize("wrap", [partial(torch.compile, backend="eager"), nn.DataParallel])
+def test_a_wrapped_model_is_seen_through(wrap):
     images = draw("exponential", 12, 3, 8, 8)
-    report = diagnose(torch.compile(network(), backend="eager"), [(images, None)])
+    report = diagnose(wrap(network()), [(images, None)])
+    assert list(report.layers.values()) == list(diagnose(network(), images).layers.values())
+
+
+def test_an_exported_model_is_seen_call_by_call():
+    images = draw("exponential", 12, 3, 8, 8)
+    report = diagnose(torch.export.export(network().eval(), (images,)).module(), images)
+    assert list(report.layers) == ["", "#2"]
     assert list(report.layers.values()) == list(diagnose(network(), images).layers.values())
 
 
@@ -268,8 +277,9 @@ def test_the_sample_is_bounded_and_spread_over_all_batches(layer):
 
 
 def test_two_exponents_close_a_gap_that_psi_cannot():
-    report = diagnose(nn.BatchNorm1d(4), draw("laplace", 4096, 4))
-    assert report.mean() == pytest.approx(0.963, abs=0.005)  # that of Laplace's quantiles
+    u = draw("laplace", 4096, 4)
+    report = diagnose(nn.BatchNorm1d(4), u)
+    assert report.mean() == pytest.approx(np.mean([r2(pool) for pool in u.T.numpy()]))
     assert report.closed("r2_psi") == pytest.approx(0, abs=0.03)
     assert report.closed("r2_extended") == pytest.approx(1, abs=0.03)
 
@@ -298,9 +308,10 @@ def test_the_report_prints_shows_and_converts():
     [
         ([], {}, "batches is empty"),
         ([["some", "text"]], {}, "tokenize"),
+        ([{"rows": Z}], {}, r"diagnose called model\(dict\)"),
         (Z, {"values": 2}, "values must be at least 3"),
     ],
 )
 def test_bad_input_is_named(batches, options, message):
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises((AttributeError, TypeError, ValueError), match=message):
         diagnose(nn.BatchNorm1d(4), batches, **options)

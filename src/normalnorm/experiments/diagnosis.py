@@ -173,6 +173,8 @@ def diagnose(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module  # Its replicas cannot be watched, and other processes need not wait.
     for name, value, least in ("pools", pools, 1), ("values", values, 3), ("seed", seed, 0):
         if operator.index(value) < least:
             raise ValueError(f"{name} must be at least {least}, not {value}")
@@ -196,8 +198,13 @@ def diagnose(
     for batch in progress_bar(batches, desc="running", unit="batch"):
         args, kwargs = arguments(model, batch)
         padding = Padding.of(model, args, kwargs)
-        with watching(model, keep):
-            model(*args, **kwargs)
+        try:
+            with watching(model, keep):
+                model(*args, **kwargs)
+        except Exception as error:
+            given = ", ".join([*(type(arg).__name__ for arg in args), *(f"{k}=…" for k in kwargs)])
+            error.add_note(f"diagnose called model({given}): see its docstring on batches.")
+            raise
     if padding is None:
         raise ValueError("batches is empty. If it is an iterator, it may have been used up")
     report = _report(samples, passed_over(model, samples))

@@ -30,7 +30,7 @@ def draw(layers: Mapping[str, LayerDiagnosis], worst: Sequence[str]) -> Figure:
         for values, colour in zip(layers[name].typical.versions().values(), _COLOURS, strict=True):
             ax.plot(*qq_points(values), color=colour)
         ax.axline((0, 0), slope=1, color="grey", ls="--", lw=1)
-        short = name if len(name) <= 24 else "…" + name[-23:]
-        ax.set_title(f"layer {list(layers).index(name) + 1}\n{short}", fontsize=9)
+        short = name if len(name) <= 20 else "…" + name[-19:]
+        ax.set_title(f"layer {list(layers).index(name) + 1}\n{short}", fontsize=11)
     fig.axes[1].set_ylabel("typical pool, standardized")
     return fig

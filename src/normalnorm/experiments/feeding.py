@@ -100,9 +100,7 @@ def aligned(mask: Tensor, call: Call) -> Tensor | None:
 
 
 def _signature(model: Any) -> inspect.Signature:
-    """Return that of ``forward``, looking through the wrappers that compile or replicate."""
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _signature(model.module)
+    """Return that of ``forward``, looking through the wrapper of a compiled model."""
     if isinstance(model, torch.jit.ScriptModule):
         return inspect.Signature()
     return inspect.signature(getattr(model, "_orig_mod", model).forward)

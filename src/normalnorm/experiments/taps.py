@@ -38,6 +38,10 @@ _FUNCTIONS: dict[Any, tuple[str, tuple[int, ...]]] = {
     torch.layer_norm: ("layer", (2, 3)),
     torch.rms_norm: ("layer", (2,)),
 }
+_FUNCTIONS |= {  # as an exported model calls them
+    getattr(torch.ops.aten, name).default: _FUNCTIONS[getattr(torch, name)]
+    for name in ("batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm")
+}
 # Reductions that square their input themselves, and the position of their ``dim``.
 _SPREADS = {"var": 1, "std": 1, "var_mean": 1, "std_mean": 1}
 _SPREADS |= {"norm": 2, "linalg_norm": 2, "linalg_vector_norm": 2, "normalize": 2}
@@ -186,8 +190,8 @@ class _Watcher(TorchFunctionMode):
     def torchs(self, module: nn.Module, func: Any, args: Sequence[Any], kwargs: Any) -> None:
         kind, affine = _FUNCTIONS[func]
         u = args[0] if args else kwargs["input"]
-        if isinstance(u, nn.Parameter) or isinstance(u._base, nn.Parameter):
-            return  # A weight is being standardized.
+        if _weight(u):
+            return
 
         def replay() -> tuple[Tensor, Tensor]:
             plain = [None if i in affine else value for i, value in enumerate(args)]
@@ -208,7 +212,12 @@ class _Watcher(TorchFunctionMode):
             u, position = self.squared[0], 1
         if position is not None:
             dim = args[position] if len(args) > position else kwargs.get("dim", kwargs.get("axis"))
-            if not isinstance(dim, bool | None) and not isinstance(u, nn.Parameter):
+            if (
+                u.ndim
+                and dim not in ((), [])
+                and not isinstance(dim, bool | None)
+                and not _weight(u)
+            ):
                 dims = sorted(d % u.ndim for d in ([dim] if isinstance(dim, int) else dim))
                 self.report(module, _by_hand(u, tuple(dims)))
         result = func(*args, **kwargs)
@@ -269,6 +278,11 @@ def _by_hand(u: Tensor, dims: tuple[int, ...]) -> Call:
 
     others = tuple(dim for dim in range(u.ndim) if dim not in dims)
     return Call(u, dims, others if 0 in dims and others else dims, replay)
+
+
+def _weight(u: Tensor) -> bool:
+    """Whether it is a parameter that is being standardized, and not activations."""
+    return isinstance(u, nn.Parameter) or isinstance(u._base, nn.Parameter)
 
 
 def _dense(u: Tensor) -> Tensor:

@@ -27,10 +27,11 @@ def _frame(network: str, index: int) -> Frame:
     versions = row.typical.versions()
     batches = list(zip(versions.values(), _COLOURS, versions, strict=True))
     plots = [overview, quantile_plot(batches, (4, 8))]
-    plots += [
-        fitted_histogram(label.capitalize(), values, colour, "standardized", 1.4)
-        for values, colour, label in batches
-    ]
+    counts, edges = np.histogram(batches[0][0], 40, range=(-4, 4))
+    outline = edges.repeat(2)[1:-1], (counts / np.diff(edges) / row.typical.size).repeat(2)
+    for values, colour, label in batches[1:]:
+        after = fitted_histogram(label.capitalize(), values, colour, "standardized", 1.2)
+        plots.append(after.line(*outline, style.BEFORE, "as it is", width=1.5))
     numbers = {f"R², {label}": number(getattr(row, key)) for label, key in VERSIONS.items()}
     return Frame(plots, numbers | {"largest |h|": number(np.abs(row.typical.knots).max(), 1)})
 

@@ -49,7 +49,7 @@ def _plane(batch: Batch, right: float, left: float) -> Plot:
     contours, step, best = _landscape(batch)
     plot = Plot("Contours of L", (-1.5, 4.5), (-1, 4), "right exponent", "left exponent", 227)
     plot.line(contours[:, 0], contours[:, 1], style.GAUSSIAN, width=1, opacity=0.6)
-    plot.line((-2, 3), (4, -1), style.AFTER, width=1.5).text(2.6, -0.5, "Eq 3", anchor="start")
+    plot.line((-2, 3), (4, -1), style.AFTER, width=1.5).text(2.85, -0.6, "Eq 3", anchor="start")
     plot.points((0, 1), (0, 1), size=5).text(-0.05, -0.4, "squashing", anchor="end")
     plot.text(1.15, 1.05, "identity", anchor="start")
     plot.line((1, step[0]), (1, step[1]), style.NEWTON, "one full step", dashed=True)
