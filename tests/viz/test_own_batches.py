@@ -12,6 +12,7 @@ from normalnorm.viz.explorers.layer import step_by_step
 from normalnorm.viz.explorers.likelihood import two_terms
 from normalnorm.viz.explorers.newton_step import take_a_step
 from normalnorm.viz.explorers.power_transform import bend
+from normalnorm.viz.explorers.two_exponents import choose_two
 
 FIVE = [3, 7, 8, 12, 40]
 HARD = {
@@ -22,7 +23,7 @@ HARD = {
     "tiny spread": 1e-4 * np.array(FIVE),
 }
 each_explorer = pytest.mark.parametrize(
-    "explorer", [take_a_step, two_terms, step_by_step], ids=lambda e: e.draw.__name__
+    "explorer", [take_a_step, two_terms, step_by_step, choose_two], ids=lambda e: e.draw.__name__
 )
 
 

@@ -1,6 +1,7 @@
 """Move a point over the likelihood's contours, in the plane of the two exponents."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from contourpy import contour_generator
@@ -13,6 +14,7 @@ from normalnorm.normality import qq_r2
 from normalnorm.viz import Choice, Frame, Plot, Slider, explorer, number, style
 from normalnorm.viz.explorers._batches import Batch, fitted_histogram, from_menu, is_own, per_batch
 from normalnorm.viz.explorers._quantiles import quantile_plot
+from normalnorm.viz.plot import widen
 
 _EVEN = (np.arange(4096) + 0.5) / 2048 - 1
 #: The batches on the menu: 4,096 quantiles of each shape, standardized.
@@ -24,7 +26,7 @@ BATCHES = {
     "lognormal, σ = 0.8": quantile_batch("lognormal 0.8"),
     "two values": np.sign(_EVEN),
 }
-_RIGHT, _LEFT = np.linspace(-1.5, 4.5, 25), np.linspace(-1, 4, 21)
+_Limits = tuple[float, float]
 
 
 def _values(batch: Batch) -> Array:
@@ -32,27 +34,39 @@ def _values(batch: Batch) -> Array:
 
 
 @per_batch
-def _landscape(batch: Batch) -> tuple[Array, tuple[Array, Array], tuple[Array, Array]]:
-    """Return L's contours, with NaN between them, then the full step and the minimizer."""
-    h = _values(batch)
-    score = nno.nll_extended(h, _RIGHT, _LEFT[:, None])
-    # The root of the rise is nearly a cone, which a coarse grid traces well.
-    contours = contour_generator(_RIGHT, _LEFT, np.sqrt(score - score.min()), line_type="Separate")
-    lines = [line for level in np.arange(0.15, 1.4, 0.15) for line in contours.lines(level)]
-    joined = np.concatenate([np.vstack([line, [np.nan, np.nan]]) for line in lines])
+def _estimates(batch: Batch) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """Return the full step and the minimizer."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* no minimizer")  # The frame says so.
-        return joined, nno.newton_exponents(h), nno.mle_exponents(h)
+        return nno.newton_exponents(_values(batch)), nno.mle_exponents(_values(batch))
+
+
+@per_batch
+def _contours(batch: Batch, across: _Limits, up: _Limits) -> Array:
+    """Return L's contours, with NaN between them."""
+    right, left = np.linspace(*across, 25), np.linspace(*up, 21)
+    score = nno.nll_extended(_values(batch), right, left[:, None])
+    # The root of the rise is nearly a cone, which a coarse grid traces well.
+    contours = contour_generator(right, left, np.sqrt(score - score.min()), line_type="Separate")
+    lines: list[Any] = [
+        line for level in np.arange(0.15, 1.4, 0.15) for line in contours.lines(level)
+    ]
+    return np.concatenate([np.vstack([line, [np.nan, np.nan]]) for line in lines])
 
 
 def _plane(batch: Batch, right: float, left: float) -> Plot:
-    contours, step, best = _landscape(batch)
-    plot = Plot("Contours of L", (-1.5, 4.5), (-1, 4), "right exponent", "left exponent", 227)
+    step, best = _estimates(batch)
+    held = np.array([(right, left), step, best] if is_own(batch) else [(right, left)])
+    across, up = widen((-1.5, 4.5), held[:, 0]), widen((-1, 4), held[:, 1])
+    contours = _contours(batch, across, up)
+    plot = Plot("Contours of L", across, up, "right exponent", "left exponent", 227)
     plot.line(contours[:, 0], contours[:, 1], style.GAUSSIAN, width=1, opacity=0.6)
     plot.line((-2, 3), (4, -1), style.AFTER, width=1.5).text(2.85, -0.6, "Eq 3", anchor="start")
     plot.points((0, 1), (0, 1), size=5).text(-0.05, -0.4, "squashing", anchor="end")
     plot.text(1.15, 1.05, "identity", anchor="start")
-    plot.line((1, step[0]), (1, step[1]), style.NEWTON, "one full step", dashed=True)
+    plot.line(
+        np.append(1, step[0]), np.append(1, step[1]), style.NEWTON, "one full step", dashed=True
+    )
     plot.points(step[0], step[1], style.NEWTON, size=7)
     plot.points(best[0], best[1], style.EXACT, "minimizer", size=9)
     return plot.points(right, left, style.NOISE, "yours", size=14, opacity=0.8)
@@ -74,7 +88,7 @@ def choose_two(batch: Batch, right: float, left: float) -> Frame:
     """Transform a batch with two exponents of your choice. ``batch`` may be your own numbers."""
     h = _values(batch)
     x = standardized_extended(h, right, left)
-    best = _landscape(batch)[2]
+    best = _estimates(batch)[1]
     plots = [
         _plane(batch, right, left),
         quantile_plot(
@@ -85,7 +99,7 @@ def choose_two(batch: Batch, right: float, left: float) -> Frame:
     ]
     numbers = {
         "L": number(float(nno.nll_extended(h, right, left))),
-        "R²": number(float(qq_r2(x))),
+        "R²": number(float(qq_r2(x))) if len(x) > 2 else "none",
         "best right": "none" if np.isnan(best[0]) else number(float(best[0]), 2),
         "best left": "none" if np.isnan(best[1]) else number(float(best[1]), 2),
     }
