@@ -1,15 +1,16 @@
 """The README's example runs, its links lead somewhere, and its figures are the records'."""
 
-import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
-from scipy.stats import gmean
 
 from normalnorm.experiments import STUDIES, Results
-from normalnorm.nn import BatchNormalNorm2d
+from normalnorm.experiments.networks import NETWORKS, recorded_diagnosis
+from normalnorm.nn import BatchNormalNorm1d
 from normalnorm.recorded import RECORDED
+from normalnorm.recorded.timings import ratio, rows
 from normalnorm.viz import number
 
 ROOT = Path(__file__).parents[2]
@@ -17,13 +18,13 @@ README = (ROOT / "README.md").read_text(encoding="utf-8")
 PROSE = " ".join(README.replace("95% interval ", "").split())
 
 
-def test_the_example_trains_a_converted_model():
+def test_the_example_diagnoses_compares_and_converts(capsys):
     [example] = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
     names = {}
     exec(example, names)
-    layer = names["model"][1]
-    assert isinstance(layer, BatchNormalNorm2d)
-    assert layer.weight.grad.isfinite().all()
+    assert isinstance(names["model"][1], BatchNormalNorm1d)
+    printed = capsys.readouterr().out
+    assert "verdict" in printed and "Against plain, both" in printed and "failed" not in printed
 
 
 def test_local_links_lead_to_files():
@@ -48,8 +49,20 @@ def test_the_gains_are_the_recorded_ones(study, arm, baseline):
 
 
 def test_the_costs_are_the_recorded_ones():
-    record = json.loads((RECORDED / "performance.json").read_bytes())
-    rows = [row for row in record["layers"] if (row["layer"], row["threads"]) == ("batch", 2)]
-    [step] = [row for row in record["steps"] if row["step"] == "training"]
-    assert f"takes {gmean([row['fused'] / row['torch'] for row in rows]):.1f} times" in PROSE
-    assert f"step {step['fused'] / step['torch']:.2f} times" in PROSE
+    steps = [row["ratios"]["fused"][1] for row in rows("steps", step="training")]
+    kinds = ["batch", "group", "layer", "instance", "table"]
+    cases = [*kinds, "batch, channels last", "group, channels last"]
+    layers = [ratio("layers", case=case, threads=1) for case in cases]
+    assert len(steps) == 5
+    assert f"takes {min(steps):.2f} to {max(steps):.2f} times" in PROSE
+    assert f"layer {min(layers):.1f} to {max(layers):.1f} times" in PROSE
+
+
+def test_the_pretrained_networks_figures_are_the_recorded_ones():
+    reports = {network: recorded_diagnosis(network) for network in NETWORKS}
+    r2 = {n: np.mean([row.r2 for row in each.layers.values()]) for n, each in reports.items()}
+    assert f"ResNet-50 has {r2.pop('ResNet-50'):.2f}" in PROSE
+    assert f"is {min(r2.values()):.2f} to {max(r2.values()):.2f}," in PROSE
+    for key in "r2_psi", "r2_extended":
+        shares = [each.closed(key) for each in reports.values()]
+        assert f"{min(shares):.0%} to {max(shares):.0%}" in PROSE
