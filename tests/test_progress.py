@@ -22,6 +22,7 @@ print("before")
 for _ in progress_bar(range(2), desc="Outer"):
     for _ in progress_bar(range(2), desc="Inner"):
         time.sleep(0.3)
+list(progress_bar(range(2), delay=60))
 print("after")"""
 
 
@@ -36,7 +37,7 @@ def test_a_running_cell_shows_the_time_left_and_then_erases_it():
             lines.setdefault(content["transient"]["display_id"], []).append(content["data"])
     outer, *inner = lines.values()
     assert re.search(r"Outer: +50%.* 1/2 \[\d\d:\d\d<\d\d:\d\d", outer[1]["text/plain"])
-    assert [bar[-1] for bar in (outer, *inner)] == [{}, {}, {}]
+    assert [bar[-1] for bar in (outer, *inner)] == [{"text/plain": ""}] * 3
 
 
 def test_nothing_is_stored_and_nbval_agrees(tmp_path):

@@ -31,7 +31,7 @@ def store_outputs(path: Path) -> None:
         if cell.cell_type != "code":
             continue
         # A progress bar leaves an empty display behind.
-        cell.outputs = [output for output in cell.outputs if output.get("data") != {}]
+        cell.outputs = [out for out in cell.outputs if out.get("data") != {"text/plain": ""}]
         if {"hide-input", "remove-input"} & set(cell.metadata.get("tags", [])):
             cell.metadata["jupyter"] = {"source_hidden": True}  # Folded in JupyterLab too.
         for output in cell.outputs:

@@ -32,7 +32,7 @@ SOLUTION = re.compile(r"^:::\{solution-(start|end)\}.*\n(?::\w.*\n)*:::$", re.MU
 BIBLIOGRAPHY = re.compile(r"^:::\{bibliography\}\n(?::\w.*\n)*:::$", re.MULTILINE)
 
 CHECK = """\
-# This notebook needs the normalnorm package. If that is missing, this cell says how to get it.
+# Checks for the normalnorm package, and says how to install it.
 {on_colab}try:
     import normalnorm.viz, ipywidgets, pandas, sympy
 except ModuleNotFoundError as error:

@@ -3,9 +3,17 @@
 import io
 import sys
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 from tqdm import tqdm
+
+# One clear pixel. Some front ends give an empty display no place on the page, and nbval compares
+# the text that a display starts with.
+_BLANK = {
+    "image/png": "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAQAAAC1HAwCAAAA"
+    "C0lEQVR42mNgYAAAAAMAASsJTYQAAAAASUVORK5CYII="
+}
 
 
 def in_notebook() -> bool:
@@ -14,12 +22,15 @@ def in_notebook() -> bool:
 
 
 class _CellBar(tqdm):
-    """Draws by updating a display that starts and ends empty, so there is nothing to store."""
+    """Draws by updating a display that starts and ends blank, so there is nothing to store."""
 
     @staticmethod
     def status_printer(file: object) -> Callable[[str], None]:
-        handle = sys.modules["IPython"].display.display(display_id=True)
-        return lambda line: handle.update({"text/plain": line} if line else {}, raw=True)
+        from IPython.display import display
+
+        # Made when it is first drawn, which for a bar with a ``delay`` may be never.
+        handle = cache(lambda: display(_BLANK, raw=True, display_id=True))
+        return lambda line: handle().update({"text/plain": line}, raw=True)
 
 
 def progress_bar(iterable: Iterable[Any] | None = None, **options: Any) -> tqdm:

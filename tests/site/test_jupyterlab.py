@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -25,6 +26,12 @@ def address(tmp_path_factory):
     tmp_path = tmp_path_factory.mktemp("lab")
     subprocess.run([sys.executable, ROOT / "tools/copy_notebooks.py", tmp_path], check=True)
     shutil.copy(ROOT / "book/intro.ipynb", tmp_path / "source.ipynb")
+    bar = nbformat.v4.new_code_cell(
+        "from normalnorm._progress import progress_bar\n"
+        "with progress_bar(total=2, desc='Training'): input()"
+    )
+    kernel = nbformat.read(tmp_path / "intro.ipynb", as_version=4).metadata
+    nbformat.write(nbformat.v4.new_notebook(cells=[bar], metadata=kernel), tmp_path / "bar.ipynb")
     token = secrets.token_hex()
     options = [
         "--no-browser",
@@ -143,3 +150,12 @@ def test_four_panels_stand_two_by_two_and_follow_a_slider(open_notebook, page):
     shown = notebook.locator(".widget-html [data-name='Newton’s λ̂'] b")
     expect(shown).to_have_text(take_a_step(alpha=1.25).numbers["Newton’s λ̂"], **PATIENTLY)
     assert row_lengths(notebook.locator(".explorer-panel")) == [2, 2]
+
+
+def test_a_progress_bar_shows_while_its_cell_runs(open_notebook, page):
+    notebook = open_notebook("bar.ipynb")
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    bar = notebook.locator(".jp-OutputArea-output", has_text="0/2")
+    expect(bar).to_be_visible(**PATIENTLY)
+    notebook.locator(".jp-Stdin-input").press("Enter")
+    expect(bar).to_have_count(0, **PATIENTLY)

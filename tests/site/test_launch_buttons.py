@@ -28,6 +28,7 @@ def test_an_address_gives_binder_and_a_colab_copy_that_installs_itself(build, tm
     for name in ("_ext", "_static"):
         shutil.copytree(ROOT / "book" / name, tmp_path / "book" / name)
     shutil.copy(ROOT / "book/references.bib", tmp_path / "book")
+    (tmp_path / "book/_ext/places.yml").write_text("{}")  # This book treats none of the paper.
     cells = [nbformat.v4.new_markdown_cell("# A chapter")]
     metadata = nbformat.read(ROOT / "book/intro.ipynb", as_version=4).metadata
     notebook = nbformat.v4.new_notebook(cells=cells, metadata=metadata)
