@@ -69,9 +69,11 @@ def describe(input: Tensor, pooling: Pooling, fixed: bool, settings: Settings) -
     """A layer's call, in the kernels' terms."""
     shape, (kind, size) = input.shape, pooling
     if kind == "layer":
-        sizes = math.prod(shape[:-size]), math.prod(shape[-size:]), 1, 1
+        width = shape[-1] if size == 1 else math.prod(shape[-size:])
+        sizes = input.numel() // width, width, 1, 1
     else:
-        sizes = shape[0], shape[1], math.prod(shape[2:]), size if kind == "group" else 0
+        plane = input.numel() // (shape[0] * shape[1])
+        sizes = shape[0], shape[1], plane, size if kind == "group" else 0
     scalars = settings.eps, settings.alpha, settings.noise_factor, settings.stretch_limit
     return Call(*sizes, is_channels_last(input, pooling), fixed, *scalars)
 
@@ -85,10 +87,10 @@ def _obstacle(
     settings: Settings,
 ) -> str | None:
     """Why the kernels cannot stand in for the reference, if they cannot."""
-    device = input.device
+    on_cpu = input.is_cpu  # Which is quicker to ask than a tensor's device.
     kernels = _operator.kernels_for(input)
     if kernels is None:
-        return f"there are no kernels for {device.type} tensors"
+        return f"there are no kernels for {input.device.type} tensors"
     if not kernels.AUTOMATIC and settings.backend == "auto":
         return "these kernels run only when they are asked for"
     if fixed is None and settings.newton_steps != 1:
@@ -107,6 +109,6 @@ def _obstacle(
             return f"the kernels take plain tensors, not {type(tensor).__name__}"
         if tensor.dtype not in _operator.DTYPES:
             return f"the kernels take float32, float16 and bfloat16, not {tensor.dtype}"
-        if tensor.device != device:
-            return f"the input is on {device} and the layer is on {tensor.device}"
+        if not (on_cpu and tensor.is_cpu) and tensor.device != input.device:
+            return f"the input is on {input.device} and the layer is on {tensor.device}"
     return kernels.declines(call) or kernels.missing()

@@ -108,7 +108,8 @@ def _forward(
     input, output = _dense(call, input), _empty_output(call.channels_last, input)
     statistics, kernels = _empty_statistics(call, input), kernels_for(input)
     if fixed is not None:
-        fixed = tuple([_by_channel(call, vector) for vector in fixed])
+        mean, var, lam = fixed
+        fixed = _by_channel(call, mean), _by_channel(call, var), _by_channel(call, lam)
     weight, bias = _by_channel(call, weight), _by_channel(call, bias)
     kernels.normalize(call, input, weight, bias, fixed, seed, output, statistics)
     return output, statistics

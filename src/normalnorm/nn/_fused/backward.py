@@ -42,16 +42,17 @@ from .tiles import (
     Block,
     Tile,
     block,
+    enter,
     fetch,
-    following,
     get,
-    locate,
     parks,
     place,
     put,
     recall,
+    section,
     share,
     tabulate,
+    tile_at,
 )
 
 #: The slots of the sums.
@@ -85,15 +86,19 @@ def backward(job: Job, scratch: Scratch, worker: int) -> None:
     first, end = share(job, worker, layout.samples * layout.tiles)
     while first < end:
         count = min(layout.panel, end - first)
+        for i in range(count):
+            _begin(job, enter(job, scratch, first + i, i))
         for sweep in range(1 if job.fixed else 2):
-            for i in range(count):
-                _prepare(job, locate(job, scratch, first, i), sweep == 0)
-            for number in range(layout.blocks):
+            if sweep == 1:
                 for i in range(count):
-                    tile = locate(job, scratch, first, i)
-                    here = block(job, scratch, tile, number)
+                    _conclude(job, tile_at(scratch, i))
+            for number in range(layout.blocks):
+                part = section(job, number)
+                for i in range(count):
+                    tile = tile_at(scratch, i)
+                    here = block(scratch, tile, part)
                     if sweep == 0 or not layout.kept:
-                        ahead = following(job, scratch, tile, number)
+                        ahead = tile.offset + part.ahead
                         _differentiate(job, scratch, tile, here, ahead, sweep == 0)
                     if sweep == 0:
                         pending = _count_in(job, scratch, pending, here)
@@ -112,15 +117,19 @@ def _is_identity(job: Job) -> bool:
 
 
 @inlined
-def _prepare(job: Job, tile: Tile, first_sweep: bool) -> None:
-    """Put in a tile's state what the coming sweep needs."""
+def _begin(job: Job, tile: Tile) -> None:
+    """Start a state from the table of statistics."""
+    recall(job, tile)
+    set_scale(job, tile.state)
+    if not _is_identity(job):
+        set_exponents(tile.state)
+    fill(at(tile.state, _K), 3, 0.0)
+
+
+@inlined
+def _conclude(job: Job, tile: Tile) -> None:
+    """Turn the first sweep's sums into what the second needs."""
     state = tile.state
-    if first_sweep:
-        recall(job, tile)
-        set_scale(job, state)
-        set_exponents(state)
-        fill(at(state, _K), 3, 0.0)
-        return
     level, tilt = pool_mean(job, tile, _P), pool_mean(job, tile, _HP)
     if not _is_identity(job):
         k = pool_mean(job, tile, _G_BY_LAM)

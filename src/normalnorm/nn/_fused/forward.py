@@ -49,17 +49,19 @@ from .tiles import (
     OWN,
     SCALE,
     Block,
+    Section,
     Tile,
     block,
+    enter,
     fetch,
-    following,
     get,
-    locate,
     parks,
     put,
     save,
+    section,
     share,
     tabulate,
+    tile_at,
 )
 
 #: The sweeps. With α = 0 there is no Newton step and ψ's mean is 0, and with no noise neither that
@@ -82,15 +84,16 @@ def forward(job: Job, scratch: Scratch, worker: int) -> None:
     while first < end:
         count = min(layout.panel, end - first)
         for i in range(count):
-            _begin(job, locate(job, scratch, first, i))
+            _begin(job, enter(job, scratch, first + i, i))
         sweep, held, may_repeat = _MOMENTS, _NOTHING, True
         while sweep <= _OUTPUT:
             for number in range(layout.blocks):
+                part = section(job, number)
                 for i in range(count):
-                    _visit(job, scratch, locate(job, scratch, first, i), number, sweep, held)
+                    _visit(job, scratch, tile_at(scratch, i), part, sweep, held)
             repeat = False
             for i in range(count):
-                repeat |= _conclude(job, locate(job, scratch, first, i), sweep, tame, may_repeat)
+                repeat |= _conclude(job, tile_at(scratch, i), sweep, tame, may_repeat)
             may_repeat = False
             if not repeat:
                 held = sweep if layout.kept or (parks(job) and sweep >= _MEAN) else _NOTHING
@@ -103,9 +106,9 @@ def draw(job: Job, scratch: Scratch, worker: int) -> None:
     """Write the standard normal draws that :func:`forward` makes from the same seed."""
     first, end = share(job, worker, job.layout.samples * job.layout.tiles)
     for position in range(first, end):
-        tile = locate(job, scratch, position, 0)
+        tile = enter(job, scratch, position, 0)
         for number in range(job.layout.blocks):
-            here = block(job, scratch, tile, number)
+            here = block(scratch, tile, section(job, number))
             scatter(job.format, here, draw_block(job, scratch, tile, here, 0, 0), job.output)
 
 
@@ -125,19 +128,19 @@ def _begin(job: Job, tile: Tile) -> None:
     count, step = (layout.rows, 1) if layout.rows < 8 else (8, (layout.rows - 1) // 7)
     total, part = splat(0.0), 1.0 / (count * min(layout.length, LANES))
     for i in range(count):
-        offset = (tile.origin + i * step * layout.row_stride) * item_size(job.format)
+        offset = tile.offset + i * step * layout.row_stride * item_size(job.format)
         total += read(job.format, job.input + offset, tile.width) * part
     put(tile.state, _SHIFT, pool_sum(total, tile.width, layout.length))
 
 
 @inlined
-def _visit(job: Job, scratch: Scratch, tile: Tile, number: int, sweep: int, held: int) -> None:
+def _visit(job: Job, scratch: Scratch, tile: Tile, part: Section, sweep: int, held: int) -> None:
     """Take a block as far as this sweep needs, from where the sweep ``held`` left it."""
-    here, state = block(job, scratch, tile, number), tile.state
+    here, state = block(scratch, tile, part), tile.state
     values, limited = here.kept, job.stretch_limit < math.inf
     hs = here.kept + scratch.kept_size if limited else scratch.hs
-    input = job.input + following(job, scratch, tile, number)
-    output = job.output + (input - job.input) if sweep == _OUTPUT or parks(job) else 0
+    input = job.input + tile.offset + part.ahead
+    output = job.output + tile.offset + part.ahead if sweep == _OUTPUT or parks(job) else 0
     if held == _NOTHING:
         gather(job.format, here, job.input, get(state, _SHIFT), values)
     elif job.layout.kept:

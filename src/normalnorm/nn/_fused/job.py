@@ -36,11 +36,11 @@ class Job(NamedTuple):
     noise_factor: float = 0.0
     stretch_limit: float = math.inf
     fixed: int = 0  # 1 if the statistics are given, and not estimated from the input.
-    gradient: int = 0  # Of the layer's output.
-    by_weight: int = 0  # This and the next have a vector of channels for each worker.
-    by_bias: int = 0
     mean: int = 0  # This and the next two are the given or the running statistics.
     var: int = 0
     lam: int = 0
+    gradient: int = 0  # Of the layer's output.
+    by_weight: int = 0  # This and the next have a vector of channels for each worker.
+    by_bias: int = 0
     counter: int = 0
     momentum: float = math.nan  # NaN stands for None.

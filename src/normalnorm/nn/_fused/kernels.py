@@ -71,21 +71,16 @@ def normalize(
     output: Tensor,
     statistics: Tensor,
 ) -> None:
-    tensors = input, output, statistics, weight, bias, seed
     if fixed is None:
-        _run("forward", _plan(call[:5], torch.get_num_threads()), call, *tensors)
+        plan = _plan(call[:5], torch.get_num_threads())
+        _run("forward", plan, call, input, output, statistics, weight, bias, seed)
         return
-    mean, var, lam = [_wide(vector) for vector in fixed]
-    plan = _plan_in_order(call[:5], torch.get_num_threads())
-    _run(
-        "evaluate",
-        plan,
-        call,
-        *tensors,
-        mean=mean.data_ptr(),
-        var=var.data_ptr(),
-        lam=lam.data_ptr(),
+    mean, var, lam = _wide(fixed[0]), _wide(fixed[1]), _wide(fixed[2])
+    plan, given = (
+        _plan_in_order(call[:5], torch.get_num_threads()),
+        (mean.data_ptr(), var.data_ptr(), lam.data_ptr()),
     )
+    _run("evaluate", plan, call, input, output, statistics, weight, bias, seed, *given)
 
 
 def gradients(
@@ -171,6 +166,7 @@ def _run(
     weight: Tensor | None,
     bias: Tensor | None,
     seed: Tensor | None,
+    *given: Any,
     **addresses: Any,
 ) -> None:
     weight, bias = _wide(weight), _wide(bias)
@@ -189,6 +185,7 @@ def _run(
         call.noise_factor,
         math.inf if call.stretch_limit is None else min(call.stretch_limit, 1e38),
         call.fixed,
+        *given,
         **addresses,
     )
     _launch(kernel, job)

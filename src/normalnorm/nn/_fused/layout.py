@@ -39,7 +39,7 @@ _KEPT = 8192
 _PANEL = 32
 
 #: Small tiles share a panel of this many vectors, so that their waits for a square root overlap.
-_SHARED = 128
+_SHARED = 64
 
 #: In a group, planes smaller than this are joined into one row if they would leave lanes empty.
 _SMALL_PLANE = 256
@@ -126,7 +126,7 @@ def _cut(channels: int, across: int, *shape: int) -> Layout:
     panel = min(_PANEL, tiles if interleaved else max(1, _SHARED // vectors))
     span = math.ceil(row_vectors / pieces)
     # A wide panel takes fewer rows at a time, so that they and those to come stay in the cache.
-    height = min(rows, max(1, (BLOCK // 2 if interleaved and panel > 4 else BLOCK) // row_vectors))
+    height = min(rows, max(1, (BLOCK // 2 if interleaved and panel >= 4 else BLOCK) // row_vectors))
     whole_sample = interleaved and panel == tiles
     leap = pools * rows * length if whole_sample else panel * across * pool_stride
     cells = (channels * repeat // LANES + 2) * LANES

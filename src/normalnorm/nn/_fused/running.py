@@ -13,9 +13,9 @@ from . import job as stat
 from .formats import read
 from .job import FLOAT32, Job
 from .layout import LANES
-from .memory import load, load_integer, load_one, store
+from .memory import load, load_integer, load_one, load_pair, store
 from .scratch import Scratch
-from .simd import inlined, keep_apart, splat
+from .simd import any_lane, at_least, inlined, keep_apart, magnitude, splat, stage
 from .stages import (
     LARGEST,
     exponent,
@@ -27,10 +27,13 @@ from .stages import (
     scale_for,
     take_logs,
 )
-from .tiles import Block, block, fetch, locate, place, share, tabulate
+from .tiles import Block, block, enter, fetch, place, section, share, tabulate
 
 #: How many bytes ahead of the arithmetic the input and the output are fetched.
 _AHEAD = 4096
+
+#: With λ this near 1 and |h| under this, |ηℓ| is under 74, and ψ needs no guards.
+_MILD, _FAR = 7, 1e4
 
 
 @inlined
@@ -38,12 +41,13 @@ def evaluate(job: Job, scratch: Scratch, worker: int) -> None:
     """Take each of a worker's blocks through steps 1, 3 and 5."""
     layout, table, zero = job.layout, 4 * job.layout.cells, splat(0.0)
     means, scales, lams = scratch.tables, scratch.tables + table, scratch.tables + 2 * table
-    identity = True  # Until a channel's λ proves not to be 1.
     for channel in range(0, layout.channels, LANES):
         var = read(FLOAT32, job.var + 4 * channel, layout.channels - channel)
         store(lams, channel, scale_for(var, job.eps))
+    identity = mild = True
     for channel in range(layout.channels):
         identity &= load_one(job.lam, channel) == 1
+        mild &= abs(load_one(job.lam, channel) - 1) < _MILD
     tabulate(job, lams, 1.0, scales)
     tabulate(job, job.lam, 1.0, lams)
     tabulate(job, job.mean, 0.0, means)
@@ -54,16 +58,20 @@ def evaluate(job: Job, scratch: Scratch, worker: int) -> None:
     first, end = share(job, worker, layout.samples * layout.blocks)
     for position in range(first, end):
         sample = position // layout.blocks
-        tile = locate(job, scratch, sample, 0)
-        here = block(job, scratch, tile, position - sample * layout.blocks)
+        tile = enter(job, scratch, sample, 0)
+        here = block(scratch, tile, section(job, position - sample * layout.blocks))
         hs, xs, ahead = scratch.hs, scratch.hs, here.offset + _AHEAD
         gather(job.format, here, job.input, zero, hs)
-        _look_up(here, hs, means, scales, lams, scratch.gradients)
+        wild = _look_up(here, hs, means, scales, lams, scratch.gradients) or not mild
+        if wild:
+            for j in range(here.vectors):
+                store(hs, j * LANES, saturate(load(hs, j * LANES)))
         if not identity:
             xs = scratch.values
             store(hs, here.vectors * LANES, zero)
-            take_logs(True, here, hs, zero, splat(1.0), hs, xs, job.input + ahead)
-            _raise(here, xs, scratch.gradients, job.output + ahead)
+            store(scratch.gradients, here.vectors * LANES, zero)
+            take_logs(wild, here, hs, zero, splat(1.0), hs, xs, job.input + ahead)
+            _raise(wild, here, xs, scratch.gradients, job.output + ahead)
             if job.stretch_limit < math.inf:
                 limit_stretch(job, scratch, here, hs, scratch.gradients, LANES, xs)
         finish(job, scratch, here, xs, scratch.zeros, zero)
@@ -83,24 +91,32 @@ def _copy_statistics(job: Job) -> None:
 
 
 @inlined
-def _look_up(here: Block, values: int, means: int, scales: int, lams: int, each_lam: int) -> None:
-    """Turn u into h, and write each value's λ. An infinite u gives NaN, unlike an overflow."""
+def _look_up(here: Block, values: int, means: int, scales: int, lams: int, each_lam: int) -> bool:
+    """Turn u into h, write each value's λ, and return whether any h is far out.
+
+    An infinite u gives NaN, unlike an overflow.
+    """
     keep_apart()
+    peak = splat(0.0)
     for j in range(here.vectors):
         cell, u = place(here, j)[1], load(values, j * LANES)
-        store(values, j * LANES, saturate((u - load(means, cell)) * load(scales, cell) + u * 0.0))
+        h = (u - load(means, cell)) * load(scales, cell) + u * 0.0
+        peak = at_least(peak, magnitude(h))
+        store(values, j * LANES, h)
         store(each_lam, j * LANES, load(lams, cell))
+    return any_lane(peak > _FAR)
 
 
-@inlined
-def _raise(here: Block, values: int, each_lam: int, wanted: int) -> None:
+@stage
+def _raise(wild: bool, here: Block, values: int, each_lam: int, wanted: int) -> None:
     """Turn s·ℓ into ψ."""
-    keep_apart()
-    for j in range(here.vectors):
+    for j in range(0, here.vectors, 2):
         fetch(wanted, here, j)
-        signed_log = load(values, j * LANES)
-        signed_eta = exponent(load(each_lam, j * LANES), signed_log)
-        store(values, j * LANES, saturate(psi(signed_log, signed_eta, 1.0 / signed_eta, True)[0]))
+        fetch(wanted, here, j + 1)
+        signed_log = load_pair(values, j * LANES)
+        signed_eta = exponent(load_pair(each_lam, j * LANES), signed_log)
+        x = psi(signed_log, signed_eta, 1.0 / signed_eta, wild)[0]
+        store(values, j * LANES, saturate(x) if wild else x)
 
 
 @inlined

@@ -144,8 +144,8 @@ def take_logs(
 @inlined
 def exponent(lam: Any, sign: Any) -> Any:
     """s·η, on the side that ``sign`` is on. A zero is moved by less than float32 can show in ψ."""
-    signed_eta, nudge = where(to_bits(sign) < 0, lam - 2.0, lam), splat(1e-9)
-    return where(magnitude(signed_eta) < nudge, nudge, signed_eta)
+    signed_eta = where(to_bits(sign) < 0, lam - 2.0, lam)
+    return signed(at_least(magnitude(signed_eta), 1e-9), signed_eta)
 
 
 @inlined

@@ -18,27 +18,40 @@ from .scratch import BUFFER, STATE, Scratch, at
 from .simd import inlined, keep_apart, splat
 
 #: The rest of a state: the scale, four vectors of exponents, five that each kernel uses in its own
-#: way, and the sums.
-SCALE, EXPONENTS, OWN, SUMS = STATISTICS, STATISTICS + 1, STATISTICS + 5, STATISTICS + 10
+#: way, ten of sums, and one that holds the fields of the :class:`Tile`.
+SCALE, EXPONENTS, OWN, SUMS, _FIELDS = (STATISTICS + i for i in (0, 1, 5, 10, 20))
 
 
 class Tile(NamedTuple):
     """Neighbouring pools of one sample, read together."""
 
-    number: int
     state: int
-    place: int  # In its panel.
-    origin: int  # Of the first value, in the input.
+    number: int
+    offset: int  # Of the first value in the input, in bytes.
     cell: int  # Of the first weight, in its table.
     width: int  # Of a row, without padding.
     pool: int  # The first one's column in the table of statistics.
+    scouts: int  # Its part of what :func:`plan_scouts` wrote.
+    kept: int  # The address of its first block's first buffer.
+
+
+class Section(NamedTuple):
+    """Where the block of a given number lies, counting from the start of any tile."""
+
+    vectors: int
+    offset: int
+    cell: int
+    column: int
+    start: int
+    kept: int
+    ahead: int  # The offset of what to prefetch: the next block, or the next panel's first.
 
 
 class Block(NamedTuple):
     """A stretch of a tile."""
 
     route: int  # The address that :func:`plan_route` wrote to.
-    scouts: int  # And where :func:`plan_scouts` did, for this tile.
+    scouts: int
     vectors: int
     offset: int  # Of the first value in the input, in bytes.
     cell: int
@@ -61,48 +74,64 @@ def share(job: Job, worker: int, total: int) -> tuple[int, int]:
 
 
 @inlined
-def locate(job: Job, scratch: Scratch, first: int, place: int) -> Tile:
-    """The tile at this place in the panel that begins with tile number ``first``."""
-    layout, number = job.layout, first + place
+def enter(job: Job, scratch: Scratch, number: int, place: int) -> Tile:
+    """Locate the tile with this number, and give it a place in the panel."""
+    layout, state = job.layout, at(scratch.states, place * STATE)
     sample = number if layout.tiles == 1 else number // layout.tiles
-    pool = (number - sample * layout.tiles) * layout.across
-    return Tile(
-        number,
-        at(scratch.states, place * STATE),
-        place,
-        sample * layout.rows * layout.pools * layout.length + pool * layout.pool_stride,
-        pool * layout.cells_per_pool,
-        min(layout.across, layout.pools - pool) * layout.length,
-        sample * layout.pools + pool,
-    )
+    pool, size = (number - sample * layout.tiles) * layout.across, layout.height * layout.span
+    origin = sample * layout.rows * layout.pools * layout.length + pool * layout.pool_stride
+    fields = at(state, _FIELDS)
+    store(fields, 0, number)
+    store(fields, 1, origin * item_size(job.format))
+    store(fields, 2, pool * layout.cells_per_pool)
+    store(fields, 3, min(layout.across, layout.pools - pool) * layout.length)
+    store(fields, 4, sample * layout.pools + pool)
+    store(fields, 5, scratch.scouts + 8 * place * size)
+    store(fields, 6, at(scratch.kept, layout.kept * place * layout.blocks * (size + 1)))
+    return tile_at(scratch, place)
 
 
 @inlined
-def block(job: Job, scratch: Scratch, tile: Tile, number: int) -> Block:
-    """The block of a tile that has this number."""
-    layout = job.layout
+def tile_at(scratch: Scratch, place: int) -> Tile:
+    """The tile that has this place in the panel."""
+    state = at(scratch.states, place * STATE)
+    fields = at(state, _FIELDS)
+    where = load_integer(fields, 0), load_integer(fields, 1), load_integer(fields, 2)
+    pools = load_integer(fields, 3), load_integer(fields, 4)
+    return Tile(state, *where, *pools, load_integer(fields, 5), load_integer(fields, 6))
+
+
+@inlined
+def section(job: Job, number: int) -> Section:
+    """Locate the blocks that have this number."""
+    layout, item = job.layout, item_size(job.format)
     band = number if layout.pieces == 1 else number // layout.pieces
     row, vector = band * layout.height, (number - band * layout.pieces) * layout.span
-    column, size = vector * LANES, layout.height * layout.span
-    return Block(
-        scratch.route,
-        scratch.scouts + 8 * tile.place * size,
+    column = vector * LANES
+    if number + 1 == layout.blocks:
+        ahead = layout.kept * layout.leap
+    elif vector + layout.span >= layout.row_vectors:
+        ahead = (row + layout.height) * layout.row_stride
+    else:
+        ahead = row * layout.row_stride + column + layout.span * LANES
+    return Section(
         min(layout.height, layout.rows - row) * min(layout.span, layout.row_vectors - vector),
-        (tile.origin + row * layout.row_stride + column) * item_size(job.format),
-        tile.cell + row * layout.cells_per_row + column * layout.cells_per_column,
-        tile.width - column,
+        (row * layout.row_stride + column) * item,
+        row * layout.cells_per_row + column * layout.cells_per_column,
+        column,
         row * layout.row_vectors + vector,
-        tile.state,
-        at(scratch.kept, layout.kept * (tile.place * layout.blocks + number) * (size + 1)),
+        at(0, layout.kept * number * (layout.height * layout.span + 1)),
+        ahead * item,
     )
 
 
 @inlined
-def following(job: Job, scratch: Scratch, tile: Tile, number: int) -> int:
-    """The offset of what is worth prefetching: the tile's next block, or the next panel's first."""
-    if number + 1 < job.layout.blocks:
-        return block(job, scratch, tile, number + 1).offset
-    return (tile.origin + job.layout.kept * job.layout.leap) * item_size(job.format)
+def block(scratch: Scratch, tile: Tile, part: Section) -> Block:
+    """A tile's block in that section."""
+    where = tile.offset + part.offset, tile.cell + part.cell, tile.width - part.column, part.start
+    return Block(
+        scratch.route, tile.scouts, part.vectors, *where, tile.state, tile.kept + part.kept
+    )
 
 
 @inlined
