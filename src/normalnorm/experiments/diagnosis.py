@@ -1,14 +1,10 @@
 """``diagnose``: how Gaussian the values are that a model's layers standardize, and the report."""
 
-import base64
-import io
 import operator
 import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from html import escape
-from importlib.util import find_spec
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +15,7 @@ from torch import Tensor, nn
 from normalnorm._progress import progress_bar
 from normalnorm.experiments.feeding import Padding, aligned, arguments
 from normalnorm.experiments.gaussianity import LayerDiagnosis, measure
+from normalnorm.experiments.markup import grid, paragraphs, picture
 from normalnorm.experiments.sampling import Sample
 from normalnorm.experiments.taps import Call, passed_over, watching
 
@@ -95,28 +92,9 @@ class Diagnosis:
         return "\n".join([*(lines if self.layers else []), *self._remarks()])
 
     def _repr_html_(self) -> str:
-        parts = [f"<p>{escape(remark)}</p>" for remark in self._remarks()]
-        if self.layers:
-            header, *rows = (
-                "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
-                for i, row in enumerate(self._cells())
-                for tag in ["td" if i else "th"]
-            )
-            parts.insert(
-                0,
-                '<div tabindex="0" style="max-height:24em;overflow:auto;white-space:nowrap">'
-                f'<table class="dataframe"><thead><tr>{header}</tr></thead>'
-                f"<tbody><tr>{'</tr><tr>'.join(rows)}</tr></tbody></table></div>",
-            )
-        if self.layers and find_spec("matplotlib"):
-            picture = io.BytesIO()
-            self.plot().savefig(picture, format="png", dpi=130)
-            parts.insert(
-                0,
-                f'<img src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}" '
-                'width="700" alt="R² by depth, and Q–Q plots from the least Gaussian layers">',
-            )
-        return "".join(parts)
+        alt = "R² by depth, and Q–Q plots from the least Gaussian layers"
+        rows = picture(self.plot, alt) + grid(self._cells()) if self.layers else ""
+        return rows + paragraphs(self._remarks())
 
     def _cells(self) -> list[list[str]]:
         return [["layer", *(heading for heading, _ in _COLUMNS.values()), "verdict"]] + [

@@ -1,14 +1,16 @@
-"""The figure of a diagnosis. Unlike the book's figures, it needs Matplotlib alone."""
+"""The figure of a diagnosis. Only those who ask for it import Matplotlib."""
 
 from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from normalnorm._colours import AFTER, BEFORE, EXACT, GAUSSIAN
 from normalnorm.experiments.gaussianity import VERSIONS, LayerDiagnosis
 from normalnorm.normality import qq_points
 
-_COLOURS = ("tab:orange", "tab:blue", "tab:green")
+#: The colour of each of ``VERSIONS``.
+COLOURS = (BEFORE, AFTER, EXACT)
 
 
 def draw(layers: Mapping[str, LayerDiagnosis], worst: Sequence[str]) -> Figure:
@@ -18,18 +20,20 @@ def draw(layers: Mapping[str, LayerDiagnosis], worst: Sequence[str]) -> Figure:
     fig = Figure(figsize=(7, 5.6), layout="constrained")
     grid = fig.add_gridspec(2, len(worst))
     top, depth = fig.add_subplot(grid[0, :]), range(1, len(layers) + 1)
-    for (label, key), colour in zip(VERSIONS.items(), _COLOURS, strict=True):
+    for (label, key), colour in zip(VERSIONS.items(), COLOURS, strict=True):
         r2 = [getattr(row, key) for row in layers.values()]
         top.plot(depth, r2, ".-", color=colour, label=label)
-    top.plot(depth, [row.r2_gaussian for row in layers.values()], "--", c="grey", label="Gaussian")
+    top.plot(
+        depth, [row.r2_gaussian for row in layers.values()], "--", c=GAUSSIAN, label="Gaussian"
+    )
     top.set(xlabel="layer, in the order of the calls", ylabel="Q–Q $R^2$")
     top.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     fig.legend(loc="outside upper center", ncols=4, frameon=False)
     for column, name in enumerate(worst):
         ax = fig.add_subplot(grid[1, column], xlabel="normal quantile")
-        for values, colour in zip(layers[name].typical.versions().values(), _COLOURS, strict=True):
+        for values, colour in zip(layers[name].typical.versions().values(), COLOURS, strict=True):
             ax.plot(*qq_points(values), color=colour)
-        ax.axline((0, 0), slope=1, color="grey", ls="--", lw=1)
+        ax.axline((0, 0), slope=1, color=GAUSSIAN, ls="--", lw=1)
         short = name if len(name) <= 20 else "…" + name[-19:]
         ax.set_title(f"layer {list(layers).index(name) + 1}\n{short}", fontsize=11)
     fig.axes[1].set_ylabel("typical pool, standardized")

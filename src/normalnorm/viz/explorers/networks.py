@@ -4,13 +4,13 @@ from functools import cache
 
 import numpy as np
 
+from normalnorm.experiments.drawing import COLOURS
 from normalnorm.experiments.gaussianity import VERSIONS
 from normalnorm.experiments.networks import NETWORKS, recorded_diagnosis
 from normalnorm.viz import Choice, Frame, Plot, Slider, explorer, number, style
 from normalnorm.viz.explorers._batches import fitted_histogram
 from normalnorm.viz.explorers._quantiles import quantile_plot
 
-_COLOURS = (style.BEFORE, style.AFTER, style.EXACT)
 _MOST_LAYERS = 53
 
 
@@ -21,11 +21,11 @@ def _frame(network: str, index: int) -> Frame:
     depth = np.linspace(0, 100, len(layers))
     title = f"Layer {index + 1} of {len(layers)}: {row.verdict}"
     overview = Plot(title, (-2, 102), (0.3, 1.02), "depth, %", "Q–Q R²")
-    for key, colour in zip(VERSIONS.values(), _COLOURS, strict=True):
+    for key, colour in zip(VERSIONS.values(), COLOURS, strict=True):
         overview.line(depth, [getattr(other, key) for other in layers.values()], colour)
     overview.vline(depth[index], label=name.replace(".", ".\N{ZERO WIDTH SPACE}"))
     versions = row.typical.versions()
-    batches = list(zip(versions.values(), _COLOURS, versions, strict=True))
+    batches = list(zip(versions.values(), COLOURS, versions, strict=True))
     plots = [overview, quantile_plot(batches, (4, 8))]
     counts, edges = np.histogram(batches[0][0], 40, range=(-4, 4))
     outline = edges.repeat(2)[1:-1], (counts / np.diff(edges) / row.typical.size).repeat(2)
