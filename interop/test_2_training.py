@@ -93,7 +93,7 @@ def test_timm_freeze(line):
     assert_close(model(u), plain(u), atol=1e-4, rtol=1e-4)  # timm's new layers are float32.
 
 
-@row("Lightning's `BaseFinetuning.freeze`", "needs these lines too", "See *Train*")
+@row("`freeze` of Lightning's `BaseFinetuning`", "needs these lines too", "See *Train*")
 @pytest.mark.parametrize("train_bn", [True, False])
 def test_lightning_freeze(block, train_bn):
     (plain, model), u = pair(), images()
@@ -128,7 +128,7 @@ def make_loader():
     return DataLoader(list(zip(images(8), torch.randint(3, (8,)), strict=True)), batch_size=4)
 
 
-@row("`LightningModule.freeze`", "works")
+@row("`freeze` of a `LightningModule`", "works")
 def test_lightning_module_freeze():
     model = Classifier(pair(alpha=1, noise_factor=0.4)[1])
     before, u = copy.deepcopy(model.state_dict()), images()
@@ -138,7 +138,7 @@ def test_lightning_module_freeze():
     assert trainable(model) == []
 
 
-@row("Lightning's `StochasticWeightAveraging`", "needs this line after `fit`", UPDATE)
+@row("Lightning's weight averaging (SWA)", "needs this line after `fit`", UPDATE)
 def test_lightning_swa(line):
     (plain, model), loader = map(Classifier, pair()), make_loader()
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
@@ -152,7 +152,7 @@ def test_lightning_swa(line):
     assert_close(*common_state(plain, model))
 
 
-@row("`torch.optim.swa_utils.update_bn`", "needs ours in its place", UPDATE)
+@row("Torch's `update_bn`", "needs ours in its place", UPDATE)
 def test_update_bn(line):
     (plain, model), loader = map(torch.optim.swa_utils.AveragedModel, pair()), make_loader()
     for each in (plain, model):
@@ -163,17 +163,17 @@ def test_update_bn(line):
 
 
 @row(
-    "`convert_sync_batchnorm`: torch's, timm's and Lightning's",
+    "Synchronizing by torch, timm or Lightning",
     "needs ours in its place",
-    "`SyncBatchNormalNorm.convert_sync_batchnorm(model)`",
+    "See *Train*",
 )
-def test_synchronizing(line, warmed):
+def test_synchronizing(warmed):
     model, u = warmed(pair(alpha=1)[1], images()), images()
     expected, lightnings = model(u), lightning.pytorch.plugins.TorchSyncBatchNorm()
     theirs = nn.SyncBatchNorm.convert_sync_batchnorm, timm.layers.convert_sync_batchnorm
     for synchronize in (*theirs, lightnings.apply):
         assert isinstance(synchronize(model).bn1, BatchNormalNorm2d)  # passed by, and not lost
-    assert isinstance(line(model=model).bn1, SyncBatchNormalNorm)
+    assert isinstance(SyncBatchNormalNorm.convert_sync_batchnorm(model).bn1, SyncBatchNormalNorm)
     assert isinstance(lightnings.revert(model).bn1, SyncBatchNormalNorm)
     assert torch.equal(model(u), expected)
 
