@@ -93,7 +93,8 @@ class Diagnosis:
 
     def _repr_html_(self) -> str:
         alt = "R² by depth, and Q–Q plots from the least Gaussian layers"
-        rows = picture(self.plot, alt) + grid(self._cells()) if self.layers else ""
+        count = paragraphs([f"Layers measured: {len(self.layers)}. A long table scrolls."])
+        rows = picture(self.plot, alt) + count + grid(self._cells()) if self.layers else ""
         return rows + paragraphs(self._remarks())
 
     def _cells(self) -> list[list[str]]:
