@@ -1,7 +1,9 @@
 """The CPU kernels' tests of the noise, on the Triton kernels, which draw other numbers."""
 
 import numpy as np
+import pytest
 
+from ..fused import test_noise as shared
 from ..fused.test_noise import (  # noqa: F401
     draws,
     test_channels_and_samples_are_independent,
@@ -10,8 +12,12 @@ from ..fused.test_noise import (  # noqa: F401
     test_no_lag_at_all_is_correlated,
     test_positions_are_independent,
     test_the_distribution_is_standard_normal,
-    test_the_tails_are_normal_out_to_five_and_a_half,
 )
+
+
+@pytest.mark.large
+def test_the_tails_are_normal_out_to_five_and_a_half():
+    shared.test_the_tails_are_normal_out_to_five_and_a_half()
 
 
 def test_a_seed_gives_the_same_draws_on_any_device():

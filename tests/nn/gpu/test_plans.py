@@ -29,7 +29,7 @@ CASES = {
     "group, looped in turns, last": ((5, 6, 3, 2), 3, True, 1, "turns"),
     "instance, held in turns": ((5, 3, 2, 3), 3, False, 1, "held turns"),
     "token, held in turns": ((15, 5, 1, 1), 1, False, 1, "held turns"),
-    "token, split in turns": ((5, 40, 1, 1), 1, False, 2, "held turns"),
+    "token, split in turns": ((4, 40, 1, 1), 1, False, 2, "held turns"),
 }
 
 
@@ -51,7 +51,7 @@ def test_each_plan_agrees_with_the_reference(both, skewed, memory, case):
     assert_agree(*both(skewed(*shape), groups, last))
 
 
-@pytest.mark.parametrize("case", ["batch, split", "group, looped in turns, last"])
+@pytest.mark.parametrize("case", ["batch, split", "token, held in turns"])
 def test_offsets_of_64_bits_change_nothing(both, skewed, monkeypatch, case):
     shape, groups, last, *_ = CASES[case]
     monkeypatch.setattr(plan, "BUDGET", TINY._replace(narrow=0))

@@ -44,19 +44,8 @@ def normalize(
     plan, eps, limit = plan_for(call), float(call.eps), _limit(call)
     run = functools.partial(launch, input.device, plan.programs, plan.warps)
     if fixed is not None:
-        run(
-            evaluate,
-            input,
-            weight,
-            bias,
-            fixed,
-            output,
-            statistics,
-            plan.sizes,
-            eps,
-            limit,
-            plan.form,
-        )
+        tensors: tuple[Any, ...] = input, weight, bias, fixed, output, statistics
+        run(evaluate, *tensors, plan.sizes, eps, limit, plan.form)
         return
     tensors = input, weight, bias, seed, output, statistics, _notes(plan, statistics)
     scalars = plan.sizes, eps, float(call.alpha) or None, float(call.noise_factor), limit
