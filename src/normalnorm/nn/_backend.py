@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from . import _operator
-from ._kernels import Call
+from ._kernels import Call, untraced
 from ._reference import reference
 from ._spec import Pooling, Settings, is_channels_last
 from ._stream import draw_seed
@@ -78,6 +78,12 @@ def describe(input: Tensor, pooling: Pooling, fixed: bool, settings: Settings) -
     return Call(*sizes, is_channels_last(input, pooling), fixed, *scalars)
 
 
+@untraced
+def _is_exporting() -> bool:
+    """Traced by torch 2.10's compiler, this call would say True of every compiled model."""
+    return torch.compiler.is_exporting()
+
+
 def _obstacle(
     call: Call,
     input: Tensor,
@@ -97,7 +103,7 @@ def _obstacle(
         return "the kernels take one Newton step"
     if fixed is not None and settings.noise_factor != 0:
         return "the kernels add no noise when the statistics are fixed"
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if _is_exporting() or torch.jit.is_tracing():
         return "an exported or traced model has to run where this package is not installed"
     # Forward mode would get no tangent from an operator, and take that for zero without a word.
     if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():

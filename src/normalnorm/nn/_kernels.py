@@ -1,6 +1,6 @@
 """What a device's kernels are asked to do beneath the operator in :mod:`._operator`."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -10,6 +10,15 @@ from ._tracking import Running
 #: three rows are the mean, the biased variance and λ, and a device uses the others as it likes.
 #: Beside the input and the parameters, only this table and the seed reach the backward pass.
 STATISTICS = 10
+
+
+def untraced(function: Any) -> Any:
+    """Have ``torch.compile`` call a function, and take its result for a constant.
+
+    ``torch.compiler.assume_constant_result`` does the same, after a second of imports.
+    """
+    function._dynamo_marked_constant = True
+    return function
 
 
 class Call(NamedTuple):

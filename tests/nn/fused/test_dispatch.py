@@ -116,7 +116,8 @@ def test_exported_and_traced_models_hold_only_torch_s_operators(skewed):
     layer, u = BatchNormalNorm2d(4).eval(), skewed(3, 4, 5, 5)
     with pytest.warns((DeprecationWarning, torch.jit.TracerWarning)):
         traced = torch.jit.trace(layer, u, check_trace=False)
-    for model in traced, torch.export.export(layer, (u,)).module():
+    exported = [torch.export.export(layer, (u,), strict=on).module() for on in (False, True)]
+    for model in traced, *exported:
         assert "log1p" in str(model.graph) and "ops.normalnorm" not in model.code
         torch.testing.assert_close(model(u), layer(u))
 

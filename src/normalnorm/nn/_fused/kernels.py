@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._kernels import Call
+from .._kernels import Call, untraced
 from .._tracking import Running
 from .job import BFLOAT16, FLOAT16, FLOAT32, Job
 from .layout import Layout, describe, in_order
@@ -33,12 +33,9 @@ _FORMATS = {
 }
 
 
+@untraced
 def missing() -> str | None:
     return _load()[1]
-
-
-# What torch.compiler.assume_constant_result does, less a second spent on importing the compiler.
-missing._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @functools.cache

@@ -55,11 +55,8 @@ def _fill_normal(buffer: int, key: int, here: Block, wanted: int, also: int) -> 
     for i in range(0, count * LANES, 2 * _PAIR):
         for j in range(4):
             fetch(wanted, here, i // LANES + j)
-        store(buffer, i, log(load_pair(buffer, i)))
-    for i in range(0, count * LANES, 2 * _PAIR):
-        for j in range(4):
             fetch(also, here, i // LANES + j)
-        radius = sqrt(load_pair(buffer, i) * -2.0)
+        radius = sqrt(log(load_pair(buffer, i)) * -2.0)
         a = to_float(to_bits(load_pair(buffer, i + _PAIR))) * 2.0**-32  # In turns, from −½ to ½.
         b = a * a
         cosine = 0.9999598 + b * (-19.73104 + b * (64.67343 + b * (-82.40357 + b * 45.6466)))
