@@ -1,8 +1,9 @@
 from normalnorm.experiments import STUDIES
-from normalnorm.experiments.plan import GPU_STUDIES
+from normalnorm.experiments.plan import GPU_STUDIES, deep_studies
 from normalnorm.experiments.studies import list_jobs
 
-ARMS = [arm for study in (STUDIES | GPU_STUDIES).values() for arm in study.arms]
+PLANNED = STUDIES | GPU_STUDIES | deep_studies(0.03, 0.02)
+ARMS = [arm for study in PLANNED.values() for arm in study.arms]
 
 
 def test_a_name_stands_for_one_arm_and_no_recipe_is_run_twice():
@@ -14,10 +15,11 @@ def test_a_name_stands_for_one_arm_and_no_recipe_is_run_twice():
 
 def test_tuning_never_sees_the_test_set_or_its_seeds():
     for job in list_jobs(ARMS):
-        assert job.recipe.validation == job.arm.name.startswith("tune-") == (job.seed == 0)
+        is_tuning = job.arm.name.startswith("tune-")
+        assert job.recipe.validation == is_tuning == (job.seed not in range(1, 11))
 
 
 def test_every_comparison_pairs_three_seeds_or_more():
-    for study in STUDIES.values():
+    for study in PLANNED.values():
         seeds = {arm.name: set(arm.seeds) for arm in study.arms}
         assert all(len(seeds[arm] & seeds[baseline]) >= 3 for arm, baseline in study.comparisons)

@@ -229,7 +229,7 @@ def _memory(model: nn.Module) -> set[int]:
 def _fingerprint(model: nn.Module) -> str:
     digest = hashlib.sha256()
     for tensor in _weights(model):
-        digest.update(tensor.to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        digest.update(tensor.to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

@@ -220,6 +220,33 @@ def _four_arms(
     return arms, tuple((names[arm], names[baseline]) for arm, baseline in PAIRS)
 
 
+def deep_studies(lr: float, weight_decay: float) -> dict[str, Study]:
+    """Plan the deep network's studies, which join ``STUDIES`` once ``deep-recipe`` has chosen.
+
+    ``deep-steadiness`` is the check of that choice, and comes first. Both kinds of noise keep the
+    factor that ``strengths`` chose, which is the paper's.
+    """
+    recipe = {**_DEEP, "lr": lr, "weight_decay": weight_decay}
+    again = {**recipe, **_PLAIN, "validation": True}
+    steadiness = Arm(f"tune-steady-{lr}-{weight_decay}", again, range(101, 104))
+    arms, pairs = _four_arms("resnet18", recipe, 10)
+    rivals = tuple(
+        _arm(f"resnet18-{name}", recipe, *changes, {"backend": "compiled"}, seeds=5, inspected=True)
+        for name, *changes in (
+            ("dropout-alone", _NOISE, NOISES["dropout"]),
+            ("extended-alone", _TRANSFORM, {"transform": "extended"}),
+        )
+    )
+    pairs += tuple((rival.name, "resnet18-plain") for rival in rivals)
+    return {
+        "deep-steadiness": Study("Is the deep network's recipe steady?", (steadiness,)),
+        "deep": Study("What does the work in a deep network that fits?", arms + rivals, pairs),
+        "augmented": Study(
+            "And with crops and flips?", *_four_arms("augmented", {**recipe, "augment": True}, 4)
+        ),
+    }
+
+
 #: Studies that need a GPU. ``normalnorm study all`` leaves them out.
 GPU_STUDIES: dict[str, Study] = {
     "paper": Study(
@@ -241,6 +268,10 @@ STUDIES: dict[str, Study] = {
     "batch-16-recipe": Study(
         "Which rate and weight decay suit batches of 16?",
         _grid("batch-16", _BATCH_16, (0.003, 0.01, 0.03)),
+    ),
+    "batch-16": _plain_against_ours(
+        "Does it help in batches of 16, with a recipe of their own?",
+        {"batch-16": ({**_BATCH_16, "lr": 0.01, "weight_decay": 0.02}, "batch", 5)},
     ),
     "deep-recipe": Study(
         "Which rate and weight decay suit the deep network?",
