@@ -1,6 +1,7 @@
 """Mend what Jupyter Book's defaults get wrong for this book's pages."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,19 @@ def keep_equations_as_written(app: Sphinx, doctree: nodes.document) -> None:
     for equation in doctree.findall(nodes.math_block):
         equation["nowrap"] = True
         equation[:] = [nodes.Text(rf"\[{equation.astext()}\]")]
+
+
+def keep_punctuation_with_formulas(app: Sphinx, doctree: nodes.document, docname: str) -> None:
+    """Stop a line from breaking between a formula and the comma after it."""
+    for formula in list(doctree.findall(nodes.math)):
+        at = formula.parent.index(formula)
+        after = formula.next_node(descend=False, siblings=True)
+        if isinstance(after, nodes.Text) and (marks := re.match(r"[,.:;?)]+", after)):
+            both = [formula.deepcopy(), nodes.Text(marks[0])]
+            formula.parent[at : at + 2] = [
+                nodes.inline("", "", *both, classes=["unbroken"]),
+                nodes.Text(after[marks.end() :]),
+            ]
 
 
 def describe_figures(app: Sphinx, doctree: nodes.document) -> None:
@@ -59,6 +73,7 @@ def drop_thebe(app: Sphinx, page: str, template: str, context: dict[str, Any], t
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("doctree-read", keep_equations_as_written)
     app.connect("doctree-read", describe_figures)
+    app.connect("doctree-resolved", keep_punctuation_with_formulas)
     app.connect("doctree-resolved", number_exercises_by_chapter)
     app.connect("env-updated", notice_static_files)
     app.connect("html-page-context", drop_thebe, priority=900)

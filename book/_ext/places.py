@@ -39,9 +39,9 @@ MENTION = re.compile(
       (?s: (?P<fence>`+|\$\$?) .+? (?P=fence) )              # Code and mathematics,
     | \[ [^]]* \] (?: \( [^)]* \) )? | <\w [^>]* >           # links and HTML,
     | ^ \s* (?: \#+\  | :+\{{ | :\w+: ) .*                   # headings and directives stay as is.
-    | \b (?P<several> Eqs \s \d+ (?: (?: ,\s | ,?\sand\s | \sto\s | – ) \d+ )* )
-    | \b (?P<one> (?: Eq | Lemma | Theorem | Algorithm | Appendix ) \s \w+ (?: \.\d+ )? )
-    | \b (?P<ordinal> {"|".join(ORDINALS)} ) \s exercise \b (?! \s (?: of | in ) \s )
+    | \b (?P<several> Eqs \s+ \d+ (?: (?: ,\s+ | ,?\s+and\s+ | \s+to\s+ | – ) \d+ )* )
+    | \b (?P<one> (?: Eq | Lemma | Theorem | Algorithm | Appendix ) \s+ \w+ (?: \.\d+ )? )
+    | \b (?P<ordinal> {"|".join(ORDINALS)} ) \s+ exercise \b (?! \s+ (?: of | in ) \s )
     """,
     re.VERBOSE | re.MULTILINE,
 )
@@ -72,7 +72,7 @@ def link(text: str, docname: str, exercises: Sequence[str] = (), *, exact: bool 
     def replace(found: re.Match[str]) -> str:
         words = found[0]
         if found["several"]:
-            return re.sub(r"(?:Eqs\s)?(\d+)", lambda one: to(f"Eq {one[1]}", one[0]), words)
+            return re.sub(r"(?:Eqs\s+)?(\d+)", lambda one: to(f"Eq {one[1]}", one[0]), words)
         if found["one"]:
             return to(" ".join(words.split()), words)
         if found["ordinal"] in ORDINALS[: len(exercises)]:

@@ -20,7 +20,7 @@ link = runpy.run_path(str(EXTENSIONS / "places.py"))["link"]
         ("$a$ Eq\n13. $b$", "$a$ [Eq\n13](../likelihood.ipynb#eq-13). $b$"),
         ("Eqs 9–11", "[Eqs 9](../likelihood.ipynb#eq-9)–[11](../likelihood.ipynb#eq-11)"),
         ("Lemma B.1.", "[Lemma B.1](../uncorrelated-and-independent.ipynb#lemma-b-1)."),
-        ("The second exercise", "The [second exercise](#b)"),
+        ("- The second\n  exercise", "- The [second\n  exercise](#b)"),
     ],
 )
 def test_a_mention_becomes_a_link(text, linked):
