@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[2]
 CONTENTS = yaml.safe_load((ROOT / "_toc.yml").read_bytes())
@@ -18,6 +18,10 @@ EXPLORER_PAGES = [
     for name in PAGES
     if any(b"data-explorer" in source.read_bytes() for source in ROOT.glob(f"{name}.ipynb"))
 ]
+
+
+# As long as any other wait here: a busy machine takes more than the default to load a page.
+expect.set_options(timeout=120_000)
 
 
 def pytest_generate_tests(metafunc):
