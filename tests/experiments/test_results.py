@@ -4,6 +4,7 @@ from scipy import stats
 
 from normalnorm.experiments.results import Results
 from normalnorm.experiments.studies import Arm, Job, Study
+from normalnorm.experiments.tuning import ranked
 from normalnorm.training.records import Curves, Record, write_record
 
 
@@ -55,3 +56,10 @@ def test_a_diverged_run_is_shown_and_never_averaged_away(tmp_path):
     np.testing.assert_allclose(results.training_accuracy("a"), [75, np.nan, 75])
     with pytest.raises(ValueError, match="diverged"):
         results.comparisons()
+
+
+def test_tuning_prefers_a_recipe_that_fits_and_passes_over_one_that_diverged(tmp_path):
+    results = results_of(tmp_path, {"a": [50], "b": [52], "c": [None], "d": [51]}, ())
+    assert ranked(results) == ["b", "d", "a"]
+    results.records["a"][0].curves.train_accuracy[-1] = 0.99
+    assert ranked(results) == ["a", "b", "d"]
