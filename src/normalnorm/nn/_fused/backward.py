@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import job as stat
+from .formats import write
 from .job import Job
 from .layout import BLOCK, LANES
 from .memory import keep, load, load_double, load_doubles, load_one, store
@@ -24,6 +25,7 @@ from .simd import inlined, keep_apart, magnitude, splat, stage, to_bits, where, 
 from .stages import (
     LARGEST,
     exponents,
+    for_each_format,
     gather,
     limit_stretch,
     pad,
@@ -103,7 +105,7 @@ def backward(job: Job, scratch: Scratch, worker: int) -> None:
                     if sweep == 0:
                         pending = _count_in(job, scratch, pending, here)
                     if sweep == 1 or job.fixed:
-                        _combine(job, scratch, here)
+                        _combine(job.format, here, job, scratch)
         first += count
     _flush(job, scratch, pending)
     sums, results = scratch.tables + 8 * layout.cells, 4 * layout.channels * worker
@@ -289,19 +291,17 @@ def _take_gradient(
     note(here, _HP, sum_hp)
 
 
-@inlined
-def _combine(job: Job, scratch: Scratch, here: Block) -> None:
+@for_each_format
+def _combine(format: int, whole: bool, here: Block, job: Job, scratch: Scratch) -> None:
     """Write the input's gradient."""
-    keep_apart()
     state, ps = here.state, here.kept + scratch.kept_size
     hs = scratch.zeros if job.fixed else here.kept
     qs = scratch.zeros if job.fixed or job.alpha == 0 else ps + scratch.kept_size
     k, level, tilt, scale = get(state, _K), get(state, _LEVEL), get(state, _TILT), get(state, SCALE)
     for j in range(here.vectors):
-        i = j * LANES
+        (offset, _, left), i = place(here, j), j * LANES
         by_h = load(ps, i) + (k * load(qs, i) - (load(hs, i) * tilt + level))
-        store(scratch.results, i, by_h * scale)
-    scatter(job.format, here, scratch.results, job.output)
+        write(format, job.output + offset, LANES if whole else left, by_h * scale)
 
 
 @inlined

@@ -177,7 +177,7 @@ def _visit(job: Job, scratch: Scratch, tile: Tile, part: Section, sweep: int, he
         if job.alpha != 0:  # The other stages have fetched all but what is parked.
             input, output = 0, output if parks(job) else 0
         draws = draw_block(job, scratch, tile, here, input, output)
-        if finish(job, scratch, here, values, draws, get(state, stat.NOISE)):
+        if finish(job.format, here, job, scratch, values, draws, get(state, stat.NOISE)):
             put(state, stat.GUARDED, splat(1.0))
 
 

@@ -18,8 +18,9 @@ A *tile* is a single pool or, if rows are short, as many neighbouring pools as f
 is cut into *blocks*: a few whole rows, or a piece of one. A *panel* is the tiles that go through
 the algorithm together, in *sweeps*: the first block of each tile, then the second of each, and so
 on. Where tiles interleave, as channels do when they are last, a sweep thus reads memory in order.
-A panel that fits in the cache is *kept* there between sweeps. For a larger one a sweep starts
-again from the input, or from what an earlier sweep has *parked* in a float32 output.
+A panel that fits in the cache is *kept* there between sweeps, and is made narrow if that lets it
+fit. For a larger one a sweep starts again from the input, or from what an earlier sweep has
+*parked* in a float32 output.
 """
 
 import math
@@ -32,11 +33,11 @@ LANES = 16
 #: over one block, and in float64 from there on.
 BLOCK = 64
 
-#: The most vectors in a panel that is kept.
+#: The most vectors in a tile that is kept, and in a panel that keeps its full width.
 _KEPT = 8192
 
-#: The most tiles in a panel.
-_PANEL = 32
+#: The most tiles in a panel, and in a narrow one, whose rows fill a cache line even in 16 bits.
+_PANEL, _NARROW = 32, 2
 
 #: Small tiles share a panel of this many vectors, so that their waits for a square root overlap.
 _SHARED = 64
@@ -124,6 +125,8 @@ def _cut(channels: int, across: int, *shape: int) -> Layout:
     pieces, vectors = math.ceil(row_vectors / BLOCK), rows * row_vectors
     interleaved = adjacent and rows > 1
     panel = min(_PANEL, tiles if interleaved else max(1, _SHARED // vectors))
+    if vectors <= _KEPT < panel * vectors:
+        panel = _NARROW
     span = math.ceil(row_vectors / pieces)
     # A wide panel takes fewer rows at a time, so that they and those to come stay in the cache.
     height = min(rows, max(1, (BLOCK // 2 if interleaved and panel >= 4 else BLOCK) // row_vectors))
@@ -132,4 +135,4 @@ def _cut(channels: int, across: int, *shape: int) -> Layout:
     cells = (channels * repeat // LANES + 2) * LANES
     blocks = math.ceil(rows / height) * pieces
     cuts = across, tiles, row_vectors, pieces, span, height, blocks, panel, leap
-    return Layout._make((*shape, channels, cells, *cuts, panel * vectors <= _KEPT))
+    return Layout._make((*shape, channels, cells, *cuts, vectors <= _KEPT))

@@ -15,12 +15,12 @@ from .job import FLOAT32, Job
 from .layout import LANES
 from .memory import load, load_integer, load_one, load_pair, store
 from .scratch import Scratch
-from .simd import any_lane, at_least, inlined, keep_apart, magnitude, splat, stage
+from .simd import any_lane, at_least, inlined, magnitude, splat, stage
 from .stages import (
     LARGEST,
     exponent,
     finish,
-    gather,
+    for_each_format,
     limit_stretch,
     psi,
     saturate,
@@ -61,8 +61,7 @@ def evaluate(job: Job, scratch: Scratch, worker: int) -> None:
         tile = enter(job, scratch, sample, 0)
         here = block(scratch, tile, section(job, position - sample * layout.blocks))
         hs, xs, ahead = scratch.hs, scratch.hs, here.offset + _AHEAD
-        gather(job.format, here, job.input, zero, hs)
-        wild = _look_up(here, hs, means, scales, lams, scratch.gradients) or not mild
+        wild = _look_up(job.format, here, job, scratch, (means, scales, lams)) or not mild
         if wild:
             for j in range(here.vectors):
                 store(hs, j * LANES, saturate(load(hs, j * LANES)))
@@ -74,7 +73,7 @@ def evaluate(job: Job, scratch: Scratch, worker: int) -> None:
             _raise(wild, here, xs, scratch.gradients, job.output + ahead)
             if job.stretch_limit < math.inf:
                 limit_stretch(job, scratch, here, hs, scratch.gradients, LANES, xs)
-        finish(job, scratch, here, xs, scratch.zeros, zero)
+        finish(job.format, here, job, scratch, xs, scratch.zeros, zero)
 
 
 @inlined
@@ -90,20 +89,22 @@ def _copy_statistics(job: Job) -> None:
         store(table, stat.GUARDED * channels + channel, np.float32(1))
 
 
-@inlined
-def _look_up(here: Block, values: int, means: int, scales: int, lams: int, each_lam: int) -> bool:
-    """Turn u into h, write each value's λ, and return whether any h is far out.
+@for_each_format
+def _look_up(
+    format: int, whole: bool, here: Block, job: Job, scratch: Scratch, tables: tuple[int, ...]
+) -> bool:
+    """Write each value's h and λ, and return whether any h is far out.
 
     An infinite u gives NaN, unlike an overflow.
     """
-    keep_apart()
-    peak = splat(0.0)
+    (means, scales, lams), peak = tables, splat(0.0)
     for j in range(here.vectors):
-        cell, u = place(here, j)[1], load(values, j * LANES)
+        offset, cell, left = place(here, j)
+        u = read(format, job.input + offset, LANES if whole else left)
         h = (u - load(means, cell)) * load(scales, cell) + u * 0.0
         peak = at_least(peak, magnitude(h))
-        store(values, j * LANES, h)
-        store(each_lam, j * LANES, load(lams, cell))
+        store(scratch.hs, j * LANES, h)
+        store(scratch.gradients, j * LANES, load(lams, cell))
     return any_lane(peak > _FAR)
 
 

@@ -18,7 +18,7 @@ class Scratch(NamedTuple):
     """Addresses."""
 
     route: int
-    hs: int  # This and the next eight hold one block.
+    hs: int  # This and the next seven hold one block.
     logs: int
     values: int
     slopes: int
@@ -26,7 +26,6 @@ class Scratch(NamedTuple):
     gradients: int
     draws: int
     zeros: int
-    results: int
     states: int  # One for each tile of a panel.
     scouts: int  # An int64 for each vector of a block of each tile of a panel.
     weights: int  # This and the next are tables.
@@ -47,8 +46,8 @@ def carve(layout: Layout, start: int) -> Scratch:
     """Divide up the memory from ``start``. Python calls this too, to learn how much it takes."""
     size, table = at(0, BUFFER), 4 * layout.cells
     a, b, c = start + size, start + 4 * size, start + 7 * size
-    buffers = a, a + size, a + 2 * size, b, b + size, b + 2 * size, c, c + size, c + 2 * size
-    states = start + 10 * size
+    buffers = a, a + size, a + 2 * size, b, b + size, b + 2 * size, c, c + size
+    states = start + 9 * size
     scouts = at(states, layout.panel * STATE)
     weights = at(scouts, (layout.panel * BLOCK + BUFFER) // 8 + 1)
     blocks = layout.panel * layout.blocks if layout.kept else 1

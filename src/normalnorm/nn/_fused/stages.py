@@ -41,26 +41,25 @@ _TINY = float(np.finfo(np.float32).tiny)
 _LOG_4 = float(np.log(4))
 
 
-def _for_each_format(loop: Any) -> Any:
+def for_each_format(loop: Any) -> Any:
     """Compile a loop apart from its caller, and again for each format where no row ends early."""
     inlined(loop)
 
-    def whichever(format: int, here: Block, *arguments: Any) -> None:
+    def whichever(format: int, here: Block, *arguments: Any) -> Any:
         keep_apart()
         if here.left % LANES:
-            loop(format, False, here, *arguments)
-        elif format == FLOAT32:
-            loop(FLOAT32, True, here, *arguments)
-        elif format == FLOAT16:
-            loop(FLOAT16, True, here, *arguments)
-        else:
-            loop(BFLOAT16, True, here, *arguments)
+            return loop(format, False, here, *arguments)
+        if format == FLOAT32:
+            return loop(FLOAT32, True, here, *arguments)
+        if format == FLOAT16:
+            return loop(FLOAT16, True, here, *arguments)
+        return loop(BFLOAT16, True, here, *arguments)
 
     whichever.__qualname__ = f"{loop.__qualname__}_whichever"
     return inlined(whichever)
 
 
-@_for_each_format
+@for_each_format
 def gather(format: int, whole: bool, here: Block, array: int, shift: Any, buffer: int) -> None:
     """Copy a block of an array into a buffer, less a shift."""
     for j in range(here.vectors):
@@ -68,7 +67,7 @@ def gather(format: int, whole: bool, here: Block, array: int, shift: Any, buffer
         store(buffer, j * LANES, read(format, array + offset, LANES if whole else left) - shift)
 
 
-@_for_each_format
+@for_each_format
 def scatter(format: int, whole: bool, here: Block, buffer: int, array: int) -> None:
     """Copy a buffer into a block of an array."""
     for j in range(here.vectors):
@@ -197,17 +196,18 @@ def limit_stretch(
     return total
 
 
-@inlined
-def finish(job: Job, scratch: Scratch, here: Block, xs: int, draws: int, noise: Any) -> bool:
+@for_each_format
+def finish(
+    format: int, whole: bool, here: Block, job: Job, scratch: Scratch, xs: int, draws: int, m: Any
+) -> bool:
     """Steps 4 and 5. Add the noise, scale, shift and write. Return whether anything saturated."""
-    keep_apart()
     largest, peak = splat(job.largest), splat(0.0)
     for j in range(here.vectors):
-        cell = place(here, j)[1]
-        y = load(xs, j * LANES) + noise * load(draws, j * LANES)
+        offset, cell, left = place(here, j)
+        y = load(xs, j * LANES) + m * load(draws, j * LANES)
         y = y * load(scratch.weights, cell) + load(scratch.biases, cell)
         size = magnitude(y)
         peak = at_least(peak, size)
-        store(scratch.results, j * LANES, signed(at_most(size, largest), y))
-    scatter(job.format, here, scratch.results, job.output)
+        y = signed(at_most(size, largest), y)
+        write(format, job.output + offset, LANES if whole else left, y)
     return any_lane(peak > largest)
