@@ -19,6 +19,20 @@ _SCALE = 2.0**40
 _FAR = 32 * _SCALE
 
 
+def nearest_rows(
+    x: Array, count: int, p: float, within: float = math.inf
+) -> tuple[Array, NDArray[np.intp]]:
+    """Return the distances and indices of each row's ``count`` nearest rows, itself included.
+
+    A neighbour that is not found ``within`` that distance has the index ``len(x)``.
+    """
+    # In the order of a tree's leaves, each search reads the memory that the last one left in cache.
+    order = KDTree(x).indices
+    leaves, back = x[order], order.argsort()
+    distance, index = KDTree(leaves).query(leaves, count, p=p, distance_upper_bound=within)
+    return distance[back], np.append(order, len(x))[index[back]]
+
+
 def kozachenko_leonenko(x: Array, k: int) -> float:
     """Return the entropy estimate from each distinct row's distance to its k-th neighbour."""
     n, d = x.shape
@@ -68,8 +82,8 @@ def ksg(x: Array, y: Array, k: int, classes: NDArray[np.bool_] | None = None) ->
         points[:, classes] = 2 * _FAR * rankdata(table[:, classes], "dense", axis=0)
     # A tree over many copies of one row would take quadratic time.
     rows, copies = distinct_rows(points)
-    distance, nearest = KDTree(rows).query(rows, k + 1, p=np.inf, distance_upper_bound=_FAR)
-    weights = np.append(copies, 0)[nearest]  # A neighbour that is not found has the next index.
+    distance, nearest = nearest_rows(rows, k + 1, math.inf, _FAR)
+    weights = np.append(copies, 0)[nearest]
     found = weights.cumsum(axis=1)
     kth = (found >= found[:, -1:].clip(max=k + 1)).argmax(axis=1)
     reach = np.maximum(distance[np.arange(len(rows)), kth] - 1, 0)
