@@ -1,30 +1,24 @@
 """The layer's arms on a model and a training loop that are not ours."""
 
-import hashlib
 import math
 import operator
-import random
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, SupportsFloat
 
-import numpy as np
 import torch
 from torch import nn
 
 from normalnorm.experiments.arms import PAIRS, PARTS
 from normalnorm.experiments.comparisons import Run, Scores
 from normalnorm.experiments.kept import keep_run, kept_run
+from normalnorm.experiments.pairing import Change, all_seeded, changed, check_model, fingerprint
 from normalnorm.experiments.workers import run_all
-from normalnorm.nn import NormalNorm, convert
 from normalnorm.nn._stream import noise_apart
 
-#: What an arm does to the plain model: nothing, ``convert`` with these options, or this.
-Change = Mapping[str, Any] | Callable[[nn.Module], nn.Module] | None
 Train = Callable[[Any, int], SupportsFloat]
 
 
@@ -85,13 +79,13 @@ def compare(
         arms, pairs = PARTS, pairs or PAIRS
     seeds = _checked_seeds(seeds)
     _check_arms(arms, pairs or ())
-    _check_model(make_model, arms, seeds[0])
+    check_model(make_model, arms, seeds[0])
     place = None if folder is None else Path(folder).expanduser()
     runs: dict[tuple[str, int], Run] = {}
     tasks = []
     for seed in seeds:  # Seed by seed, so that a comparison stopped early has whole pairs.
-        with _seeded(seed):
-            weights = _fingerprint(make_model()) if place else ""
+        with all_seeded(seed):
+            weights = fingerprint(make_model()) if place else ""
         for arm, change in arms.items():
             identity = {"weights": weights, "change": _describe(change)}
             if place and (run := kept_run(place, arm, seed, identity)):
@@ -116,10 +110,10 @@ def _run(
     seed: int,
     keep: Callable[[Run], object],
 ) -> Run:
-    with _seeded(seed), noise_apart():
+    with all_seeded(seed), noise_apart():
         model = make_model()
-        with _seeded(seed), warnings.catch_warnings(action="ignore"):  # The check has warned.
-            model = _changed(model, change)
+        with all_seeded(seed), warnings.catch_warnings(action="ignore"):  # The check has warned.
+            model = changed(model, change)
         start = time.perf_counter()
         try:
             returned = train(model, seed)
@@ -140,12 +134,6 @@ def _number(score: Any) -> float:
         return float(score.detach() if isinstance(score, torch.Tensor) else score)
     except (TypeError, ValueError) as error:
         raise TypeError(f"train must return one number, its score, not {score!r}") from error
-
-
-def _changed(model: nn.Module, change: Change) -> nn.Module:
-    if change is None:
-        return model
-    return change(model) if callable(change) else convert(model, **{"subclasses": True, **change})
 
 
 def _describe(change: Change) -> str:
@@ -173,78 +161,3 @@ def _check_arms(arms: Mapping[str, Change], pairs: Iterable[tuple[str, str]]) ->
     for pair in pairs:
         if len({*pair}) != 2 or not {*pair} <= {*arms}:
             raise ValueError(f"Each pair must name two of the arms {list(arms)}, not {pair!r}.")
-
-
-def _check_model(
-    make_model: Callable[[], nn.Module], arms: Mapping[str, Change], seed: int
-) -> None:
-    """Find, before any training, what would leave the arms unpaired or all alike."""
-
-    def made() -> nn.Module:
-        with _seeded(seed):
-            return make_model()
-
-    if isinstance(make_model, nn.Module) or not isinstance(first := made(), nn.Module):
-        raise TypeError("make_model must be a function that returns a new torch.nn.Module")
-    if _ours(first):
-        raise ValueError("make_model must give the plain model, and this one is converted already.")
-    for arm, change in arms.items():
-        model = made()
-        if _memory(model) & _memory(first):
-            raise ValueError(
-                "make_model gave the same weights twice, so each run would train on from the "
-                "last. Build a new model each time, or return copy.deepcopy(model)."
-            )
-        if _fingerprint(model) != _fingerprint(first):
-            raise ValueError(
-                "make_model gave different weights for one seed, so the arms would not be paired. "
-                "Draw them from torch's, NumPy's or Python's global generator."
-            )
-        with _seeded(seed):
-            model = _changed(model, change)
-        if not isinstance(model, nn.Module):
-            raise TypeError(f"The arm {arm!r} must return the model, not {model!r}")
-        if isinstance(change, Mapping) and not _ours(model):
-            raise ValueError(
-                f"The arm {arm!r} has nothing to convert: {type(model).__name__} has no BatchNorm, "
-                "LayerNorm, GroupNorm or InstanceNorm that convert can replace."
-            )
-
-
-def _ours(model: nn.Module) -> bool:
-    return any(isinstance(module, NormalNorm) for module in model.modules())
-
-
-def _weights(model: nn.Module) -> list[torch.Tensor]:
-    tensors = (*model.parameters(), *model.buffers())
-    return [t.detach() for t in tensors if not nn.parameter.is_lazy(t) and t.numel()]
-
-
-def _memory(model: nn.Module) -> set[int]:
-    """Where the weights that training would change are. A frozen part may be shared."""
-    trained = (p for p in model.parameters() if p.requires_grad and not nn.parameter.is_lazy(p))
-    return {p.data_ptr() for p in trained if p.numel()}
-
-
-def _fingerprint(model: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for tensor in _weights(model):
-        digest.update(tensor.to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed every global generator that a training loop may draw from, and restore it after."""
-    pythons, numpys = random.getstate(), np.random.get_state()  # noqa: NPY002
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    devices = range(torch.accelerator.device_count() if accelerator else 0)
-    try:
-        with torch.random.fork_rng(devices, device_type=accelerator.type if accelerator else "cpu"):
-            random.seed(seed)
-            np.random.seed(seed)  # noqa: NPY002
-            torch.manual_seed(seed)
-            yield
-    finally:
-        random.setstate(pythons)
-        np.random.set_state(numpys)  # noqa: NPY002
