@@ -2,6 +2,7 @@ import json
 import math
 import random
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -231,3 +232,45 @@ def test_what_would_spoil_the_comparison_is_refused_before_any_training(make, op
 def test_a_loop_that_returns_no_score_stops_at_once():
     with pytest.raises(TypeError, match="one number"):
         quietly(make_model, lambda model, seed: None)
+
+
+def test_a_frozen_part_with_a_normalization_may_not_be_shared():
+    backbone = make_model()[:2].requires_grad_(False)
+    with pytest.raises(ValueError, match="same normalization layer twice"):
+        quietly(lambda: nn.Sequential(backbone, nn.LayerNorm(8)), lambda *_: pytest.fail("trained"))
+    assert type(backbone[1]) is nn.BatchNorm1d
+
+
+def test_another_frozen_part_may_be_shared_until_training_alters_it():
+    frozen = nn.Linear(3, 8).requires_grad_(False)
+
+    def make():
+        return nn.Sequential(frozen, nn.BatchNorm1d(8))
+
+    assert list(quietly(make, look_up, range(4)).scores("both")) == SCORES["both"]
+    with pytest.raises(ValueError, match="no longer gives the weights"):
+        quietly(make, lambda model, seed: model[0].bias.add_(1).sum())
+
+
+def test_a_folder_tells_apart_models_and_arms_that_have_the_same_weights(tmp_path):
+    def attempt(last=nn.ReLU, alpha=0.2):
+        arms = {"plain": None, "gentle": partial(convert, alpha=alpha)}
+        return quietly(
+            lambda: make_model().append(last()), look_up, range(2), arms=arms, folder=tmp_path
+        )
+
+    first = attempt()
+    assert attempt().runs == first.runs
+    with pytest.raises(ValueError, match=r"plain-seed0.json.*layers"):
+        attempt(last=nn.Tanh)
+    with pytest.raises(ValueError, match=r"gentle-seed0.json.*layers"):
+        attempt(alpha=0.7)
+
+
+def test_an_interval_of_no_width_is_doubted():
+    def accuracy(model, seed):
+        return torch.tensor(90 + seed + (arm_of(model) == "both")) / 100
+
+    result = quietly(make_model, accuracy, range(2), pairs=[["both", "plain"]])
+    assert result.verdict.startswith("both less plain is the same for every seed")
+    assert "every seed" not in quietly(make_model, look_up, range(4)).verdict

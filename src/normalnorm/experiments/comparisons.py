@@ -88,7 +88,9 @@ class Scores:
     ) -> None:
         self.runs = list(runs)
         self.arms = list(dict.fromkeys(run.arm for run in self.runs))
-        self.pairs = [(arm, self.arms[0]) for arm in self.arms[1:]] if pairs is None else pairs
+        if pairs is None:
+            pairs = [(arm, self.arms[0]) for arm in self.arms[1:]]
+        self.pairs = [(arm, baseline) for arm, baseline in pairs]
         self.lower_is_better = lower_is_better
 
     @property

@@ -79,20 +79,20 @@ def compare(
         arms, pairs = PARTS, pairs or PAIRS
     seeds = _checked_seeds(seeds)
     _check_arms(arms, pairs or ())
-    check_model(make_model, arms, seeds[0])
+    layers = check_model(make_model, arms, seeds[0])
     place = None if folder is None else Path(folder).expanduser()
     runs: dict[tuple[str, int], Run] = {}
     tasks = []
     for seed in seeds:  # Seed by seed, so that a comparison stopped early has whole pairs.
         with all_seeded(seed):
-            weights = fingerprint(make_model()) if place else ""
+            weights = fingerprint(make_model())
         for arm, change in arms.items():
-            identity = {"weights": weights, "change": _describe(change)}
+            identity = {"weights": weights, "change": _describe(change), "layers": layers[arm]}
             if place and (run := kept_run(place, arm, seed, identity)):
                 runs[arm, seed] = run
             else:
                 keep = partial(keep_run, place, identity) if place else lambda _: None
-                tasks.append(partial(_run, make_model, train, arm, change, seed, keep))
+                tasks.append(partial(_run, make_model, train, arm, change, seed, weights, keep))
     if place:
         place.mkdir(parents=True, exist_ok=True)
     if progress and runs:
@@ -108,10 +108,16 @@ def _run(
     arm: str,
     change: Change,
     seed: int,
+    weights: str,
     keep: Callable[[Run], object],
 ) -> Run:
     with all_seeded(seed), noise_apart():
         model = make_model()
+        if fingerprint(model) != weights:
+            raise ValueError(
+                f"make_model no longer gives the weights that it first gave for seed {seed}. If "
+                "its models share a part that train alters, use copy.deepcopy on that part."
+            )
         with all_seeded(seed), warnings.catch_warnings(action="ignore"):  # The check has warned.
             model = changed(model, change)
         start = time.perf_counter()
@@ -159,5 +165,5 @@ def _check_arms(arms: Mapping[str, Change], pairs: Iterable[tuple[str, str]]) ->
     if len(arms) < 2:
         raise ValueError(f"A comparison needs two arms or more, not {list(arms)}.")
     for pair in pairs:
-        if len({*pair}) != 2 or not {*pair} <= {*arms}:
+        if len(pair) != 2 or len({*pair}) != 2 or not {*pair} <= {*arms}:
             raise ValueError(f"Each pair must name two of the arms {list(arms)}, not {pair!r}.")

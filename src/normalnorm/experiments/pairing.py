@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from normalnorm.nn import NormalNorm, convert
 
@@ -23,8 +25,14 @@ def changed(model: nn.Module, change: Change) -> nn.Module:
     return change(model) if callable(change) else convert(model, **{"subclasses": True, **change})
 
 
-def check_model(make_model: Callable[[], nn.Module], arms: Mapping[str, Change], seed: int) -> None:
-    """Find, before any training, what would leave the arms unpaired or all alike."""
+def check_model(
+    make_model: Callable[[], nn.Module], arms: Mapping[str, Change], seed: int
+) -> dict[str, str]:
+    """Find, before any training, what would leave the arms unpaired or all alike.
+
+    Returns:
+        For each arm, a digest of what its weights do not tell: its layers and their settings.
+    """
 
     def made() -> nn.Module:
         with all_seeded(seed):
@@ -34,12 +42,19 @@ def check_model(make_model: Callable[[], nn.Module], arms: Mapping[str, Change],
         raise TypeError("make_model must be a function that returns a new torch.nn.Module")
     if _ours(first):
         raise ValueError("make_model must give the plain model, and this one is converted already.")
+    layers = {}
     for arm, change in arms.items():
         model = made()
         if _memory(model) & _memory(first):
             raise ValueError(
                 "make_model gave the same weights twice, so each run would train on from the "
                 "last. Build a new model each time, or return copy.deepcopy(model)."
+            )
+        shared = set(model.modules()) & set(first.modules())
+        if any(isinstance(module, _NormBase | nn.LayerNorm | nn.GroupNorm) for module in shared):
+            raise ValueError(
+                "make_model gave the same normalization layer twice, so converting it for one arm "
+                "would change every arm. Use copy.deepcopy on the shared part, even a frozen one."
             )
         if fingerprint(model) != fingerprint(first):
             raise ValueError(
@@ -55,6 +70,9 @@ def check_model(make_model: Callable[[], nn.Module], arms: Mapping[str, Change],
                 f"The arm {arm!r} has nothing to convert: {type(model).__name__} has no BatchNorm, "
                 "LayerNorm, GroupNorm or InstanceNorm that convert can replace."
             )
+        printed = re.sub(r"0x[0-9a-fA-F]+", "", repr(model if callable(change) else first))
+        layers[arm] = hashlib.sha256(printed.encode()).hexdigest()
+    return layers
 
 
 def _ours(model: nn.Module) -> bool:

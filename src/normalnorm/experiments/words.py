@@ -64,6 +64,13 @@ def _doubts(scores: "Scores") -> list[str]:
         )
     elif all(len(each) > 1 and np.ptp(each) == 0 for each in by_arm):
         doubts.append("The seed changed no score, so the intervals say nothing. Is it being used?")
+    else:  # Scores that come in steps, as accuracies do, can agree by chance.
+        doubts += [
+            f"{c.arm} less {c.baseline} is the same for every seed, so its interval and p-value "
+            "say nothing. Use more seeds, or a finer score."
+            for c in scores.comparisons().values()
+            if len(c.differences) > 1 and np.ptp(c.differences) <= 1e-4 * abs(c.estimate.mean)
+        ]
     return doubts
 
 
