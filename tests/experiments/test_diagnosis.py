@@ -315,3 +315,30 @@ def test_the_report_prints_shows_and_converts():
 def test_bad_input_is_named(batches, options, message):
     with pytest.raises((AttributeError, TypeError, ValueError), match=message):
         diagnose(nn.BatchNorm1d(4), batches, **options)
+
+
+class Unmasked(Text):
+    def forward(self, input_ids):
+        return super().forward(input_ids)
+
+
+@pytest.mark.parametrize("kind", [Text, Unmasked])
+@pytest.mark.parametrize(
+    "mask", [MASK, MASK.bool(), MASK.float(), MASK.log(), -1e4 * (1 - MASK)], ids=range(5)
+)
+def test_every_form_of_mask_leaves_the_real_tokens_even_if_the_model_ignores_it(kind, mask):
+    model, batch = kind(nn.LayerNorm(64)), {"input_ids": IDS, "attention_mask": mask}
+    expected = np.mean([r2(token) for token in model.embed(IDS[MASK == 1]).double().numpy()])
+    for report in diagnose(model, batch), diagnose(model, [(batch, None)]):
+        assert (report.mean(), report.notes) == (pytest.approx(expected), [])
+
+
+def test_an_additive_mask_of_zeros_hides_nothing():
+    batch = {"input_ids": IDS, "attention_mask": torch.zeros(6, 40)}
+    assert only(Text(nn.LayerNorm(64)), batch).pools == 240
+
+
+@pytest.mark.parametrize("batch", [(IDS, MASK), {"input_ids": IDS, "pad_mask": MASK == 0}])
+def test_a_mask_by_no_known_name_is_noted(batch):
+    (note,) = diagnose(Unmasked(nn.LayerNorm(64)), [batch]).notes
+    assert "seem to hold a mask" in note

@@ -159,7 +159,7 @@ def diagnose(
             raise ValueError(f"{name} must be at least {least}, not {value}")
     samples: dict[str, Sample] = {}
     unmasked: dict[str, None] = {}
-    padding = None
+    padding, unread = None, False
 
     def keep(call: Call) -> None:
         if not call.values.numel():
@@ -176,7 +176,8 @@ def diagnose(
     batches = [batches] if isinstance(batches, Tensor | Mapping) else batches
     for batch in progress_bar(batches, desc="running", unit="batch"):
         args, kwargs = arguments(model, batch)
-        padding = Padding.of(model, args, kwargs)
+        padding = Padding.of(model, batch, args, kwargs)
+        unread |= padding.unread
         try:
             with watching(model, keep):
                 model(*args, **kwargs)
@@ -190,6 +191,11 @@ def diagnose(
     if unmasked:
         report.notes.append(
             f"The mask did not fit, so any padding counts, in: {', '.join(unmasked)}."
+        )
+    if unread:
+        report.notes.append(
+            "The batches seem to hold a mask, but any padding counts. To leave it out, give dicts "
+            "with an attention_mask that is 1 at real tokens. The model need not take it."
         )
     return report
 

@@ -52,23 +52,30 @@ def arguments(model: nn.Module, batch: Any) -> tuple[list[Any], dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Padding:
-    """Which tokens of a batch are real, in the model at large and in its decoder. None is all."""
+    """Which tokens of a batch are real, in the model at large and in its decoder. None is all.
+
+    ``unread`` says that the batch has no mask by a known name, but something that looks like one.
+    """
 
     encoder: Tensor | None
     decoder: Tensor | None
+    unread: bool
 
     @classmethod
-    def of(cls, model: nn.Module, args: list[Any], kwargs: dict[str, Any]) -> "Padding":
-        """Read the masks among a model's arguments, by Hugging Face's names or by torch's."""
-        given = dict(zip(_signature(model).parameters, args, strict=False)) | kwargs
-        if len(args) == 1 and isinstance(args[0], Mapping):
-            given |= args[0]
+    def of(cls, model: nn.Module, batch: Any, args: list[Any], kwargs: dict[str, Any]) -> "Padding":
+        """Read a batch's masks by Hugging Face's names or torch's, even those the model ignores."""
+        first, *rest = batch if isinstance(batch, tuple | list) else [batch]
+        given = dict(first) if isinstance(first, Mapping) else {}
+        given |= dict(zip(_signature(model).parameters, args, strict=False)) | kwargs
         given = {name: value for name, value in given.items() if isinstance(value, Tensor)}
 
         def real(name: str, torchs: str) -> Tensor | None:
-            if name in given:
-                return given[name] != 0
-            return given[torchs] == 0 if torchs in given else None
+            if name not in given:
+                return given[torchs] == 0 if torchs in given else None
+            mask = given[name]
+            # One that is added to the attention's scores is 0 at real tokens, and else negative.
+            additive = mask.is_floating_point() and not (mask > 0).any()
+            return mask == 0 if additive else mask != 0
 
         encoder = real("attention_mask", "src_key_padding_mask")
         decoder = real("decoder_attention_mask", "tgt_key_padding_mask")
@@ -77,7 +84,13 @@ class Padding:
             decoder = given["labels"] != _IGNORED_LABEL
         if decoder is None and not (seq2seq or given.keys() & {"decoder_input_ids", "tgt"}):
             decoder = encoder
-        return cls(*(None if mask is None or mask.all() else mask for mask in (encoder, decoder)))
+        others = rest + [value for name, value in given.items() if "mask" in str(name)]
+        tokens = next(iter(given.values()), first)
+        unread = (encoder is None and decoder is None) and any(
+            _masks(other, tokens) and other.any() and not other.all() for other in others
+        )
+        encoder, decoder = (None if m is None or m.all() else m for m in (encoder, decoder))
+        return cls(encoder, decoder, unread)
 
     def mask(self, call: Call) -> Tensor | None:
         """Return the mask that is meant for a call, as it was given."""
@@ -111,6 +124,7 @@ def _masks(candidate: Any, tokens: Any) -> bool:
     return (
         isinstance(candidate, Tensor)
         and isinstance(tokens, Tensor)
+        and candidate.ndim == 2
         and candidate.shape == tokens.shape[:2]
         and bool(((candidate == 0) | (candidate == 1)).all())
     )
