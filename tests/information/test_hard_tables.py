@@ -245,3 +245,35 @@ def test_real_tables_are_quiet_until_they_are_resampled(name):
     with pytest.warns(EstimateWarning, match="copies") as caught:
         mutual_information_scores(X[rows], y[rows])
     assert len(caught) == 1 and caught[0].filename == __file__
+
+
+class TestTotals:
+    PARTS = np.exp(Z) + 3
+    TABLE = np.c_[PARTS, PARTS.sum(axis=1)]
+
+    @pytest.mark.parametrize("method", ["knn", "gaussian"])
+    def test_in_float32_they_still_leave_no_density(self, method):
+        with pytest.warns(EstimateWarning, match="Column 2 is a linear function of column 0 and"):
+            entropy(self.TABLE.astype(np.float32), method=method)
+
+    @pytest.mark.parametrize("method", ["ksg", "binned"])
+    @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+    def test_they_tell_infinitely_much_of_their_parts(self, method, dtype):
+        parts, total = np.split(self.TABLE.astype(dtype), [2], axis=1)
+        for x, y in (parts, total), (total, parts):
+            with pytest.warns(EstimateWarning, match="mutual information is infinite"):
+                mutual_information(x, y, method=method)
+
+    def test_within_one_side_or_of_discrete_parts_they_are_harmless(self):
+        other = np.random.default_rng(1).normal(size=N)
+        assert mutual_information(self.TABLE, other) == pytest.approx(0, abs=0.04)
+        bits = Z > 0
+        expected = stats.entropy([1, 2, 1])
+        assert mutual_information(bits, bits.sum(axis=1)) == pytest.approx(expected, abs=0.03)
+
+
+def test_a_column_of_row_numbers_does_not_hide_copies():
+    x, y = np.tile(Z, (2, 1)).T
+    with pytest.warns(EstimateWarning, match=r"column 0 of X and the target, 20\d\d of") as caught:
+        mutual_information_scores(np.c_[x, np.arange(2 * N)], y)
+    assert "column 0 of X act as class" not in str([str(w.message) for w in caught])

@@ -13,11 +13,14 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
 from normalnorm._columns import Array, as_float, check_finite, column_labels, labels_of
-from normalnorm.information.samples import CONVINCING_ROWS, multiplicity, spread_ties, varying
+from normalnorm.information.samples import (
+    CONVINCING_ROWS,
+    linear_relations,
+    multiplicity,
+    spread_ties,
+    varying,
+)
 
-# A column is a function of others when they leave less than this share of it unexplained, which is
-# a little above the rounding of float32.
-_UNEXPLAINED = 1e-6
 # Values this few floating-point steps apart, like 0.1 + 0.2 and 0.3, count as tied.
 _TIE_STEPS = 4
 
@@ -79,11 +82,11 @@ def redundant_columns(x: Array) -> dict[int, list[int]]:
 
     Two kinds are found: a linear combination, and a monotone function of one other column.
     """
-    relations = _linear_relations(x)
+    relations = linear_relations(x)
     if len(x) < CONVINCING_ROWS:
         return relations
     rest = [j for j in range(x.shape[1]) if j not in relations]
-    for column, sources in _linear_relations(rankdata(x[:, rest], axis=0)).items():
+    for column, sources in linear_relations(rankdata(x[:, rest], axis=0)).items():
         if len(sources) == 1:
             relations[rest[column]] = [rest[sources[0]]]
     return relations
@@ -113,25 +116,3 @@ def heavy_ties(x: Array, labels: Sequence[str], share: float = 0.1) -> str:
         for j, row in enumerate(rows)
         if repeats[row, j] > max(share * len(x), 4)
     )
-
-
-def _linear_relations(x: Array) -> dict[int, list[int]]:
-    # Scaling rows keeps every linear relation, and stops one wild row from looking like one.
-    centred = x / 2 - np.median(x / 2, axis=0)
-    scales = [np.median(np.abs(column[column != 0])) for column in centred.T]
-    with np.errstate(over="ignore"):
-        design = np.nan_to_num(np.column_stack([np.ones(len(x)), centred / scales]))
-    design /= np.abs(design).max(axis=1, keepdims=True)
-    design /= np.linalg.norm(design, axis=0)
-    kept = np.arange(design.shape[1])
-    relations: dict[int, list[int]] = {}
-    while True:
-        triangle = np.asarray(np.linalg.qr(design[:, kept], mode="r"))
-        explained = np.flatnonzero(np.abs(np.diag(triangle)) < _UNEXPLAINED)
-        if not len(explained):
-            return relations
-        k = explained[0]
-        weights = np.linalg.solve(triangle[:k, :k], triangle[:k, k])
-        sources = kept[:k][np.abs(weights) > 100 * _UNEXPLAINED]
-        relations[int(kept[k]) - 1] = [int(j) - 1 for j in sources if j > 0]
-        kept = np.delete(kept, k)

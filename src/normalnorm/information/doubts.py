@@ -11,7 +11,13 @@ from scipy.spatial import KDTree
 
 from normalnorm._columns import Array
 from normalnorm.information.gaussian import whiten_bulk
-from normalnorm.information.samples import distinct_rows, normal_scores, typical_distances
+from normalnorm.information.samples import (
+    distinct_rows,
+    linear_relations,
+    multiplicity,
+    normal_scores,
+    typical_distances,
+)
 
 # A column's finest step is looked for among this many gaps around each one.
 _WINDOW = 65
@@ -67,6 +73,23 @@ def _grid_positions(column: Array) -> Array:
     alike = np.pad(np.abs(np.diff(gaps)) < gaps[1:] / 4, 1, constant_values=True)
     steps = np.where(finest | (alike[:-1] & alike[1:]), 1.0, 3.0)
     return np.concatenate([[0], steps.cumsum()])[level]
+
+
+def linear_column(x: Array, labels: Sequence[str], split: int | None = None) -> str:
+    """Find a continuous column that is a sum of others but for rounding, as a float32 total is.
+
+    With ``split``, the sum must join continuous columns from before it and from it on.
+    """
+    for column, sources in linear_relations(x).items():
+        continuous = [j for j in (*sources, column) if (multiplicity(x[:, [j]]) == 1).mean() > 0.5]
+        if len(continuous) > 1 and (split is None or continuous[0] < split <= continuous[-1]):
+            truth = "entropy is -inf" if split is None else "mutual information is infinite"
+            return (
+                f"{labels[column]} is a linear function of "
+                f"{' and '.join(labels[j] for j in sources)}, to within a millionth. If the rest "
+                f"is rounding, the true {truth}: drop one of these columns."
+            )
+    return ""
 
 
 def wild_cells(x: Array, labels: Sequence[str]) -> str:

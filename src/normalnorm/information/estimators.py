@@ -77,6 +77,8 @@ def estimate_entropy(
             f"{labels[columns[1]]} is a monotone function of {labels[columns[0]]} in this sample, "
             "so the true entropy is -inf and the estimate is at its floor."
         )
+    else:
+        causes.append(doubts.linear_column(x, labels))
     if method == "gaussian":
         return gaussian_entropy(np.eye(d)) + removed, causes
 
@@ -178,6 +180,8 @@ def estimate_information(
             f"{n} rows: y is almost a function of {x_labels[0] if split == 1 else 'x'}, and the "
             "truth may be far from it."
         )
+    elif d > 2:
+        causes.append(doubts.linear_column(table, [*x_labels, *y_labels], split))
     if crowded:
         causes.append(
             f"{n} rows are too few for method={method!r} in {d} dimensions, and the estimate may "
@@ -220,7 +224,8 @@ def entropy(
     Warns:
         EstimateWarning: If the result is ``-inf``, there are ties or copied rows, a few extreme
             cells decide the estimate, the bins are too wide, one column is (almost) a monotone
-            function of another, or there are too many dimensions for the rows.
+            function of another or a linear one of others, or there are too many dimensions for the
+            rows.
 
     Example:
         >>> x = np.random.default_rng(0).uniform(0, 4, size=5000)
@@ -303,10 +308,10 @@ def mutual_information(
 
     Warns:
         EstimateWarning: If the estimate is at its ceiling, as when a continuous ``y`` is a
-            monotone function of ``x`` and the truth is infinite; if rows are copies; if the
-            numbering of classes matters; if a few extreme cells decide ``"gaussian"``; or if there
-            are too many dimensions for the rows, where :func:`normalnorm.flows.mutual_information`
-            copes.
+            monotone or linear function of ``x`` and the truth is infinite; if rows are copies; if
+            the numbering of classes matters; if a few extreme cells decide ``"gaussian"``; or if
+            there are too many dimensions for the rows, where
+            :func:`normalnorm.flows.mutual_information` copes.
 
     Example:
         >>> from normalnorm.distributions import CorrelationMixture

@@ -12,6 +12,9 @@ from normalnorm._columns import Array, as_table
 
 # Independent variables put this many rows in the same or the opposite order once in 1.8 million.
 CONVINCING_ROWS = 10
+# A column is a function of others when they leave less than this share of it unexplained, which is
+# a little above the rounding of float32.
+_UNEXPLAINED = 1e-6
 
 as_columns = as_table  # The name under which it was released.
 
@@ -85,6 +88,29 @@ def monotone_columns(x: Array, y: Array | None = None) -> tuple[int, int] | None
         if len(values) >= min(CONVINCING_ROWS, len(x)) and (rises.all() or not rises.any()):
             return i, j
     return None
+
+
+def linear_relations(x: Array) -> dict[int, list[int]]:
+    """Return each column that is a linear function of earlier ones, with those. All must vary."""
+    # Scaling rows keeps every linear relation, and stops one wild row from looking like one.
+    centred = x / 2 - np.median(x / 2, axis=0)
+    scales = [np.median(np.abs(column[column != 0])) for column in centred.T]
+    with np.errstate(over="ignore"):
+        design = np.nan_to_num(np.column_stack([np.ones(len(x)), centred / scales]))
+    design /= np.abs(design).max(axis=1, keepdims=True)
+    design /= np.linalg.norm(design, axis=0)
+    kept = np.arange(design.shape[1])
+    relations: dict[int, list[int]] = {}
+    while True:
+        triangle = np.asarray(np.linalg.qr(design[:, kept], mode="r"))
+        explained = np.flatnonzero(np.abs(np.diag(triangle)) < _UNEXPLAINED)
+        if not len(explained):
+            return relations
+        k = explained[0]
+        weights = np.linalg.solve(triangle[:k, :k], triangle[:k, k])
+        sources = kept[:k][np.abs(weights) > 100 * _UNEXPLAINED]
+        relations[int(kept[k]) - 1] = [int(j) - 1 for j in sources if j > 0]
+        kept = np.delete(kept, k)
 
 
 def spread_ties(x: Array) -> Array:

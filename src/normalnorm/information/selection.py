@@ -1,5 +1,7 @@
 """Feature selection: the mutual information of each column of a table with a target."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -63,9 +65,13 @@ def mutual_information_scores(
         )
     scores, y_labels = [], labels_of(y, width, "y")
     for column, label in zip(table.T, labels_of(X, table.shape[1], "X"), strict=True):
-        score, causes = estimate_information(
-            column[:, None], target, [label], y_labels, k=k, classes=classes, copied=bool(copies)
+        estimate = partial(
+            estimate_information, column[:, None], target, [label], y_labels, k=k, classes=classes
         )
+        score, causes = estimate(copied=bool(copies))
+        # A column of row numbers hides copies from the table as a whole.
+        if any(causes) and not copies and (own := doubts.copied_rows(np.c_[column, target])):
+            causes = [f"In {label} and the target, {own}", *estimate(copied=True)[1]]
         scores.append(score)
         found += causes
     report(found)
