@@ -117,7 +117,7 @@ def run_jobs(
         workers: How many runs to make at once; ``None`` is one for each core, or one on a GPU.
             Each run has one thread, so this changes no number.
         device: A torch device.
-        progress: Draw a progress bar, with the time left, on standard error.
+        progress: Show the runs made and the time left.
     """
     if workers is not None and workers < 1:
         raise ValueError(f"jobs must be at least 1, not {workers}")

@@ -9,8 +9,8 @@ from dataclasses import fields
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from tqdm import tqdm
 
+from normalnorm._progress import progress_bar
 from normalnorm.nn import NormalNorm
 from normalnorm.training.build import build_model, with_compiled_layers
 from normalnorm.training.data import Dataset, Examples, augment, load_dataset
@@ -127,13 +127,14 @@ class Trainer:
         """Run the remaining epochs, or stop at the first whose loss is not finite.
 
         Args:
-            progress: Draw a progress bar on standard error.
+            progress: Draw a progress bar, under a notebook's cell or else on standard error.
             after_epoch: Called when each epoch has been evaluated.
         """
-        with tqdm(
+        with progress_bar(
             total=self.recipe.epochs * self._steps,
             initial=self.curves.epochs * self._steps,
             unit="step",
+            leave=True,
             disable=not progress or self._rank > 0,
         ) as bar:
             while self.curves.epochs < self.recipe.epochs and not self.diverged:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
-from tqdm import tqdm
+
+from normalnorm._progress import progress_bar
 
 
 class DataError(Exception):
@@ -152,7 +153,9 @@ def download(source: Source, url: str = HOME_URL) -> Path:
     path = data_root() / source.archive
     try:
         # Pooch's own bar stays open after a failure, and is then drawn over the message.
-        with tqdm(total=1, unit="B", unit_scale=True, delay=0.1) as bar:
+        with progress_bar(
+            total=1, unit="B", unit_scale=True, delay=0.1, leave=True, disable=False
+        ) as bar:
             pooch.retrieve(
                 address,
                 f"sha256:{source.sha256}",
