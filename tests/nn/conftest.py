@@ -1,3 +1,4 @@
+import inspect
 from dataclasses import dataclass, field
 
 import pytest
@@ -17,7 +18,12 @@ class Variant:
     options: dict = field(default_factory=dict)
 
     def plain(self, **options):
-        return getattr(nn, self.name)(*self.arguments, **self.options | options)
+        kind, options = getattr(nn, self.name), self.options | options
+        if "bias" in inspect.signature(kind).parameters or options.pop("bias", True):
+            return kind(*self.arguments, **options)
+        layer = kind(*self.arguments, **options)
+        layer.bias = None  # In torch 2.10 only LayerNorm takes the argument.
+        return layer
 
     def ours(self, **options):
         kind = getattr(nnn, self.name.replace("Norm", "NormalNorm"))

@@ -22,6 +22,8 @@ def test_the_arguments_are_torchs_and_then_ours(variant):
     noise_factor = 1.0 if variant.name == "LayerNorm" else 0.4
     added = {"noise_factor": noise_factor, "alpha": 1.0, "newton_steps": 1, "backend": "auto"}
     added["stretch_limit"] = None
+    if "bias" not in inspect.signature(type(variant.plain())).parameters:  # as in torch 2.10
+        added = {"bias": True} | added
     keywords = [(name, inspect.Parameter.KEYWORD_ONLY, value) for name, value in added.items()]
     assert described(variant.ours()) == described(variant.plain()) + keywords
     for name, value in vars(variant.plain()).items():
