@@ -102,6 +102,39 @@ def test_freezing_mode_sharing_and_an_earlier_optimizer(backend):
     assert (model[2].weight != 1).all()
 
 
+class CallsThrough(nn.Module):
+    """Registers a layer, and calls whatever ``fetch`` takes from a plain attribute."""
+
+    def __init__(self, store, fetch):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(3)
+        self.steps, self.fetch = store(self.norm), fetch
+
+    def forward(self, input):
+        return self.fetch(self.steps)(input)
+
+
+@pytest.mark.parametrize(
+    ("store", "fetch"),
+    [
+        (lambda layer: [layer], lambda steps: steps[0]),
+        (lambda layer: {"stem": [("norm", layer)]}, lambda steps: steps["stem"][0][1]),
+        (lambda layer: (steps := [layer]).append(steps) or steps, lambda steps: steps[1][0]),
+        (lambda layer: layer.forward, lambda steps: steps),
+        (lambda layer: layer.__call__, lambda steps: steps),
+    ],
+    ids=["list", "nested", "cyclic", "forward", "call"],
+)
+def test_a_layer_called_through_a_plain_attribute_is_replaced_there_too(store, fetch):
+    model, u = convert(CallsThrough(store, fetch), 0), torch.randn(9, 3).exp()
+    built = nnn.BatchNormalNorm1d(3, noise_factor=0)
+    for training in (True, False):
+        assert_close(model.train(training)(u), built.train(training)(u))
+    model, plain = nnn.revert(convert(CallsThrough(store, fetch), alpha=0)), nn.BatchNorm1d(3)
+    for training in (True, False):
+        assert_close(model.train(training)(u), plain.train(training)(u))
+
+
 def test_statistics_that_were_frozen_or_removed_by_hand_stay_so():
     held, removed = nn.BatchNorm1d(3), nn.BatchNorm1d(3)
     held.track_running_stats = False
@@ -219,3 +252,11 @@ def test_synchronizing_keeps_settings_and_statistics(scrambled):
     assert (model[0].extra_repr(), model[0].process_group) == (layer.extra_repr(), "group")
     u = torch.rand(2, 3, 2, 2)
     assert torch.equal(model[0](u), layer(u))
+
+
+@pytest.mark.parametrize("kind", [nn.BatchNorm1d, nnn.BatchNormalNorm1d])
+def test_synchronizing_leaves_and_names_a_layer_whose_forward_was_wrapped(kind):
+    layer = kind(3)
+    layer.forward = lambda input, inner=layer.forward: inner(input).relu()
+    with pytest.warns(UserWarning, match=rf"unsynchronized: {kind.__name__} \(0\)"):
+        assert nnn.SyncBatchNormalNorm.convert_sync_batchnorm(nn.Sequential(layer))[0] is layer

@@ -1,8 +1,9 @@
 """Replacing layers inside a model, with nothing about them lost."""
 
+import operator
 import weakref
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Mapping
 from types import MethodType
 from typing import Any
 
@@ -16,22 +17,29 @@ from ._running import STATISTICS
 from .layernorm import _insist_on_being_called
 
 
-def plan(
-    model: nn.Module, replace: Callable[[nn.Module], nn.Module | None]
-) -> dict[nn.Module, nn.Module]:
-    """Map each module that has a replacement to it, and change nothing yet."""
-    return {old: new for old in model.modules() if (new := replace(old)) is not None}
-
-
 def swap(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> nn.Module:
-    """Put each replacement in every place where its original is registered, with its hooks."""
+    """Put each replacement, with its hooks, wherever the model's modules refer to its original.
+
+    That includes plain lists, tuples and dictionaries. An original that stayed in one would go on
+    being called, and would hear of no ``eval()`` or ``to()``.
+    """
     for old, new in replacements.items():
         _hand_over_hooks(old, new)
-    for parent in [*model.modules(), *replacements.values()]:
-        for name, child in parent._modules.items():  # named_children() lists a shared child once
-            if child is not None and child in replacements:
-                parent._modules[name] = replacements[child]
+    successors: dict[int, Any] = {id(old): new for old, new in replacements.items()}
+    seen: dict[int, object] = {}
+    for module in [*model.modules(), *replacements.values()]:
+        if module not in replacements:
+            _redirect(vars(module), successors, seen)
+            for name, child in module._modules.items():  # This may be any kind of mapping.
+                if id(child) in successors:
+                    module._modules[name] = successors[id(child)]
     return replacements.get(model, model)
+
+
+def is_patched(module: nn.Module) -> bool:
+    """Whether a method is set on the instance, which a replacement could not take over."""
+    bound = (value.__self__ for value in vars(module).values() if isinstance(value, MethodType))
+    return "forward" in vars(module) or any(owner is module for owner in bound)
 
 
 def succeed(
@@ -89,24 +97,30 @@ def _hand_over_hooks(old: nn.Module, new: nn.Module) -> None:
         hooks = vars(old).get(name, {})
         if all(hook is _insist_on_being_called for hook in hooks.values()):
             continue
-        for key, hook in list(hooks.items()):
-            if hook is _insist_on_being_called:
-                del hooks[key]
-            else:
-                hooks[key] = _redirect(hook, old, new)
+        for key in [key for key, hook in hooks.items() if hook is _insist_on_being_called]:
+            del hooks[key]
         hooks.update(vars(new)[name])
         vars(new)[name] = hooks
 
 
-def _redirect(hook: Any, old: nn.Module, new: nn.Module) -> Any:
-    """Point a hook that refers to the old layer at the new one."""
-    if isinstance(hook, _WrappedHook):
-        hook.hook = _redirect(hook.hook, old, new)
-        if hook.with_module and hook.module() is old:
-            hook.module = weakref.ref(new)
-    elif isinstance(hook, MethodType) and hook.__self__ is old:
-        return MethodType(hook.__func__, new)
-    return hook
+def _redirect(value: Any, successors: dict[int, Any], seen: dict[int, object]) -> Any:
+    """Point whatever in ``value`` refers to an old layer at the new one, in place if possible."""
+    kind = type(value)
+    if kind is MethodType and (new := successors.get(id(value.__self__))) is not None:
+        return new.forward if value == value.__self__.forward else MethodType(value.__func__, new)
+    if kind is tuple:
+        items = tuple(_redirect(item, successors, seen) for item in value)
+        return value if all(map(operator.is_, items, value)) else items
+    if kind is _WrappedHook:
+        value.hook = _redirect(value.hook, successors, seen)
+        if value.with_module and (new := successors.get(id(value.module()))) is not None:
+            value.module = weakref.ref(new)
+    elif kind in (list, dict, OrderedDict, defaultdict) and id(value) not in seen:
+        seen[id(value)] = value
+        for key, item in list(enumerate(value) if kind is list else value.items()):
+            if (new := _redirect(item, successors, seen)) is not item:
+                value[key] = new
+    return successors.get(id(value), value)
 
 
 _MODULE_INTERNALS = {*vars(nn.Module()), "_compiled_call_impl"}

@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections import defaultdict
-from types import MethodType
 from typing import Any, TypeVar
 
 import torch
@@ -65,7 +64,9 @@ def convert(
 
     Each new layer holds the old one's own parameters and statistics, so device, dtype, freezing
     and ties are kept, and an optimizer that was made earlier still trains it. It keeps the mode
-    and the hooks too, and a layer that is used in two places is still one layer.
+    and the hooks too, and a layer that is used in two places is still one layer. The model's plain
+    lists, tuples and dictionaries get the new layers as well, but a closure or any other object
+    that holds an old one goes on calling it.
 
     A converted layer with running statistics starts at λ = 1, so a pretrained BatchNorm model
     gives the same outputs in evaluation until it is trained. LayerNorm and GroupNorm estimate λ
@@ -199,7 +200,7 @@ def why_not_converted(module: nn.Module, subclasses: bool) -> str | None:
         return "not torch's BatchNorm, InstanceNorm, LayerNorm or GroupNorm, so no counterpart"
     if isinstance(module, LazyModuleMixin):
         return "lazy, so run one batch first"
-    if _is_patched(module):
+    if _swap.is_patched(module):
         return "a method is set on the instance, and would go on using the old layer"
     if taken := [name for name in _checks.OPTIONS if hasattr(module, name)]:
         return f"the name {taken[0]} is taken"
@@ -215,7 +216,9 @@ def why_not_converted(module: nn.Module, subclasses: bool) -> str | None:
 
 
 def _why_not_reverted(layer: NormalNorm) -> str | None:
-    if not (isinstance(layer, ConvertedSubclass) or type(layer) in _PLAIN) or _is_patched(layer):
+    if not (isinstance(layer, ConvertedSubclass) or type(layer) in _PLAIN) or _swap.is_patched(
+        layer
+    ):
         return "torch has no such layer"
     running = layer._running() if isinstance(layer, RunningNormalNorm) else None
     if running is None or not (isinstance(layer, BatchNormalNorm) or layer.track_running_stats):
@@ -230,11 +233,6 @@ def _why_not_reverted(layer: NormalNorm) -> str | None:
         if not (moved <= 8 * torch.finfo(layer.weight.dtype).eps * spread).all():
             return f"{layer.weight.dtype} cannot hold the running statistics, so call float() first"
     return None
-
-
-def _is_patched(module: nn.Module) -> bool:
-    bound = (value.__self__ for value in vars(module).values() if isinstance(value, MethodType))
-    return "forward" in vars(module) or any(owner is module for owner in bound)
 
 
 def _normalizes(module: nn.Module) -> bool:

@@ -110,10 +110,12 @@ class SyncBatchNormalNorm(BatchNormalNorm):
 
         Warns:
             UserWarning: Names the batch layers that are left, since they would lose what their
-                class adds.
+                class adds, or a method that is set on them.
         """
 
         def replace(old: nn.Module) -> nn.Module | None:
+            if _swap.is_patched(old):
+                return None
             converted = isinstance(old, ConvertedSubclass) and isinstance(old, BatchNormalNorm)
             if converted or type(old) in (BatchNormalNorm1d, BatchNormalNorm2d, BatchNormalNorm3d):
                 original = old._original if isinstance(old, ConvertedSubclass) else None
@@ -124,7 +126,7 @@ class SyncBatchNormalNorm(BatchNormalNorm):
                 return nn.SyncBatchNorm.convert_sync_batchnorm(old, process_group)
             return None
 
-        replacements = _swap.plan(module, replace)
+        replacements = {old: new for old in module.modules() if (new := replace(old)) is not None}
         left = [
             (name, layer)
             for name, layer in module.named_modules()
