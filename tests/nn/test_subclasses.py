@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.nn.functional import layer_norm as renamed
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import parametrize
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import normalnorm.nn as nnn
 from normalnorm.nn import convert, revert
@@ -283,10 +285,60 @@ class TrackedByHand(nn.BatchNorm2d):
 
 
 @pytest.mark.parametrize("kind", [OnlyFlatInput, CopiedStatistics, TrackedByHand])
-def test_a_pass_that_escapes_the_transform_says_so(kind):
+@pytest.mark.parametrize("training", [True, False])
+def test_a_pass_that_escapes_the_transform_says_so(kind, training):
     u = skewed()
     with pytest.warns(UserWarning, match=f"{kind.__name__} ran with no transform"):
-        assert torch.equal(converted(kind(4))(u), kind(4)(u))
+        assert torch.equal(converted(kind(4)).train(training)(u), kind(4)(u))
+
+
+def test_revert_refuses_a_subclass_that_may_estimate_lambda_in_evaluation():
+    class Transductive(nn.BatchNorm2d):
+        def forward(self, x):
+            return F.batch_norm(x, self.running_mean, self.running_var, training=True, momentum=0)
+
+    layer, u = converted(Transductive(4)).eval(), skewed()
+    assert not torch.allclose(layer(u), Transductive(4)(u), atol=0.1)
+    with pytest.raises(ValueError, match="alpha is not 0"):
+        revert(layer)
+
+
+def test_a_gradient_that_misses_the_transform_says_so():
+    class Checkpointed(nn.LayerNorm):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=True)
+
+    layer, u = converted(Checkpointed(4), 0), skewed().requires_grad_()
+    with pytest.warns(UserWarning, match="Checkpointed normalized with autograd switched off"):
+        layer(u)
+    with warnings.catch_warnings(action="error"), torch.no_grad():
+        assert_close(layer(u), nnn.LayerNormalNorm(4).eval()(u))
+
+
+def test_setting_a_property_of_the_subclass_runs_its_setter():
+    class Cooled(nn.LayerNorm):
+        gain = 1
+
+        def set_temperature(self, value):
+            self.gain = 1 / value
+
+        temperature = property(lambda self: 1 / self.gain, set_temperature)
+
+        def forward(self, x):
+            return super().forward(x) / self.temperature
+
+    layer, u = converted(Cooled(4), 0), skewed()
+    layer.temperature = 4
+    assert_close(layer(u), nnn.LayerNormalNorm(4).eval()(u) / 4)
+
+
+def test_it_traces_when_its_input_is_passed_by_name():
+    class Caller(nn.Sequential):
+        def forward(self, input):
+            return self[0](x=input)
+
+    model, u = converted(Caller(ChannelsFirst(4))).eval(), skewed()
+    assert torch.equal(torch.fx.symbolic_trace(model)(u), model(u))
 
 
 def test_a_wrong_shape_is_refused(plain, backend):

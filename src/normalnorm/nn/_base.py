@@ -114,7 +114,7 @@ class NormalNorm(nn.Module):
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         # torch.fx traces into every module from outside torch.nn, and would fix the mode and the
         # options in the graph. Like torch's layers, ours is one node, which runs its own hooks.
-        if isinstance(input := args[0] if args else kwargs.get("input"), Proxy):
+        if isinstance(input := args[0] if args else next(iter(kwargs.values()), None), Proxy):
             return self._as_one_node(input, args, kwargs)
         return super()._call_impl(*args, **kwargs)
 

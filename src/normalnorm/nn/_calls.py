@@ -6,6 +6,7 @@ that call's arguments after the layer, and return None for a call that has to be
 
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -30,6 +31,7 @@ class Catching(TorchFunctionMode):
     def __init__(self, layer: Any) -> None:
         super().__init__()
         self.layer, self.caught = layer, False
+        self.wants_gradients = torch.is_grad_enabled()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         stand_in, output = _STAND_INS.get(func), None
@@ -38,6 +40,13 @@ class Catching(TorchFunctionMode):
         if output is None:
             return func(*args, **(kwargs or {}))
         self.caught = True
+        if self.wants_gradients and not torch.is_grad_enabled() and args and args[0].requires_grad:
+            warnings.warn(
+                f"{self.layer._original.__name__} normalized with autograd switched off. If it has "
+                "a backward pass of its own, or checkpoints this call, its gradients are those of "
+                "torch's layer, and are wrong unless alpha and noise_factor are 0",
+                stacklevel=2,
+            )
         return output
 
 
@@ -49,9 +58,11 @@ def batch_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     training: bool = False,
-    momentum: float = 0.1,
+    momentum: float | None = 0.1,
     eps: float = 1e-5,
 ) -> Tensor | None:
+    if momentum is None:
+        return None  # Torch raises the error.
     if not _keeps_statistics_as_torch_does(layer, running_mean, running_var):
         return None
     own = None if running_mean is None else layer._running()
@@ -71,9 +82,11 @@ def instance_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     use_input_stats: bool = True,
-    momentum: float = 0.1,
+    momentum: float | None = 0.1,
     eps: float = 1e-5,
 ) -> Tensor | None:
+    if momentum is None:
+        return None  # Torch raises the error.
     if not _keeps_statistics_as_torch_does(layer, running_mean, running_var):
         return None
     own = None if running_mean is None else layer._running()
@@ -135,8 +148,10 @@ _STAND_INS: dict[Any, Callable[..., Tensor | None]] = {
 
 def _keeps_statistics_as_torch_does(layer: Any, mean: Tensor | None, var: Tensor | None) -> bool:
     """Whether ``running_lambda`` can keep step with the statistics of this call."""
-    if mean is None:  # A subclass that tracks them by hand would evaluate with λ = 1.
-        return not (layer.training and layer.track_running_stats and layer._running() is not None)
+    # A subclass that tracks them by hand would evaluate with λ = 1. One that never uses them looks
+    # the same in training, and must not gain in evaluation a transform that it was trained without.
+    if mean is None:
+        return not (layer.track_running_stats and layer._running() is not None)
     return mean is layer.running_mean and var is layer.running_var
 
 

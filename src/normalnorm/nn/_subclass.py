@@ -39,6 +39,12 @@ class Twinned(nn.Module):
         value = getattr(self._twin, name)
         return partial(self._call_caught, value) if isinstance(value, MethodType) else value
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(getattr(self._twin_class, name, None), property):
+            setattr(self._twin, name, value)
+        else:
+            super().__setattr__(name, value)
+
     def train(self, mode: bool = True) -> Self:
         self._twin.train(mode)
         return self

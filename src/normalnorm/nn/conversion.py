@@ -225,6 +225,8 @@ def _why_not_reverted(layer: NormalNorm) -> str | None:
         return "alpha is not 0" if layer.alpha != 0 else None
     if (running.lam != 1).any():
         return "running_lambda is not 1"
+    if isinstance(layer, ConvertedSubclass) and layer.alpha != 0:
+        return "alpha is not 0"  # Its own code may evaluate with the batch's statistics.
     if layer.weight is not None and layer.weight.dtype != running.mean.dtype:
         # Rounding the statistics must move h by no more than rounding moves any result.
         mean, var, _ = (v.to(layer.weight.dtype) for v in running)
