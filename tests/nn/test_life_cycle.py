@@ -69,6 +69,42 @@ def test_update_bn_gives_torchs_statistics_and_the_mean_exponent():
     assert model[1].num_batches_tracked == 2
 
 
+def test_update_bn_spares_a_layer_that_the_model_keeps_in_evaluation():
+    class HoldsItsStem(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)
+            self[1].eval()
+            return self
+
+    model = HoldsItsStem(*trained())
+    held = copy.deepcopy(model[1].state_dict())
+    nnn.update_bn([skewed()], model)
+    assert_close(model[1].state_dict(), held, atol=0, rtol=0)
+    assert model[2].num_batches_tracked == 1
+
+
+class PassesItsMomentum(nn.BatchNorm1d):
+    def forward(self, input):
+        statistics = self.running_mean, self.running_var
+        return nn.functional.batch_norm(input, *statistics, None, None, True, self.momentum)
+
+
+@pytest.mark.parametrize(
+    ("last", "batch", "error"),
+    [(nn.BatchNorm1d, torch.ones(2, 9), RuntimeError), (PassesItsMomentum, None, TypeError)],
+)
+def test_update_bn_fails_where_torchs_does_and_changes_nothing(last, batch, error):
+    batches = [skewed(), skewed() if batch is None else batch]
+    with pytest.raises(error):
+        torch.optim.swa_utils.update_bn(batches, make_model().append(last(6)))
+    model = trained().append(convert(last(6), subclasses=True)).eval()
+    before = copy.deepcopy(model)
+    with pytest.raises(error):
+        nnn.update_bn(batches, model)
+    assert_close(model.state_dict(), before.state_dict(), atol=0, rtol=0)
+    assert (repr(model), model.training) == (repr(before), False)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("weights_first", [True, False])
 def test_a_saved_conversion_gives_identical_outputs_and_options(tmp_path, dtype, weights_first):
@@ -84,6 +120,20 @@ def test_a_saved_conversion_gives_identical_outputs_and_options(tmp_path, dtype,
     assert repr(back) == repr(model)
     u = skewed().to(dtype)
     assert torch.equal(back.eval()(u), model.eval()(u))
+
+
+def test_a_whole_model_survives_torch_save_with_its_shared_layers_and_hooks():
+    model, file, u = trained(alpha=0.7), io.BytesIO(), skewed()
+    model.append(configure(model[2], frozen=True))[2].register_forward_hook(add_one)
+    torch.save(model, file)
+    file.seek(0)
+    back = torch.load(file, weights_only=False)
+    assert (repr(back), back[4]) == (repr(model), back[2])
+    assert torch.equal(back.eval()(u), model.eval()(u))
+
+
+def add_one(layer, inputs, output):
+    return output + 1
 
 
 def test_a_conversion_that_does_not_fit_is_refused_and_changes_nothing(tmp_path):
