@@ -1,12 +1,11 @@
 """Watching a model's normalizations: each call, with the tensor and the pools that it really has.
 
 A module's own input and output will not do, since a subclass may permute the one or pass the other
-through a ReLU. So torch's layers are caught at the function that they end in, and ours at the
-method that they all share. A layer written out by hand, as most RMSNorm classes are, is caught at
-the reduction that finds its variance.
+through a ReLU. So torch's layers are caught at the function that they end in, and ours report
+their own calls. A layer written out by hand, as most RMSNorm classes are, is caught at the
+reduction that finds its variance.
 """
 
-import inspect
 import re
 import sys
 from collections import Counter
@@ -21,8 +20,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from normalnorm.nn import DecorrelatedBatchNormalNorm2d, NormalNorm, _backend
+from normalnorm.nn import NormalNorm
 from normalnorm.nn import functional as F
+from normalnorm.nn._observing import Replay, observing
 from normalnorm.training.variants import SwappedNorm
 
 # Each function's kind of pool, and the positions of its weight and bias.
@@ -64,7 +64,7 @@ class Call:
     values: Tensor
     dims: tuple[int, ...]
     features: tuple[int, ...]
-    replay: Callable[[], tuple[Tensor, Tensor]]
+    replay: Replay
     module: str = ""
     count: int = 1
 
@@ -136,11 +136,7 @@ def watching(model: nn.Module, on_call: Callable[[Call], None]) -> Iterator[None
             stack.enter_context(module.register_forward_pre_hook(watcher.enter, prepend=True))
             stack.enter_context(module.register_forward_hook(watcher.leave, always_call=True))
             if isinstance(module, NormalNorm):
-                whitens = isinstance(module, DecorrelatedBatchNormalNorm2d)
-                method = "_whiten" if whitens else "_normalize"
-                spy = watcher.whiten if whitens else watcher.normalize
-                vars(module)[method] = partial(spy, module)
-                stack.callback(vars(module).pop, method)
+                stack.enter_context(observing(module, partial(watcher.ours, module)))
         if "torch._dynamo" in sys.modules:  # Otherwise nothing is compiled, and it is slow to load.
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         with torch.no_grad(), watcher:
@@ -226,24 +222,8 @@ class _Watcher(TorchFunctionMode):
             self.squared = u, result
         return result
 
-    def normalize(self, layer: Any, *args: Any, **kwargs: Any) -> Tensor:
-        method = type(layer)._normalize
-        call = inspect.signature(method).bind(layer, *args, **kwargs).arguments
-        u, pooling, fixed = call["input"], call["pooling"], call.get("fixed")
-
-        def replay() -> tuple[Tensor, Tensor]:
-            settings = layer._settings(call["given"][2] if call.get("given") else layer.eps)
-            plain = fixed and F.Statistics(fixed[0], fixed[1], torch.ones_like(fixed[2]))
-            h = _backend.normalize(u, pooling, None, None, plain, settings._replace(alpha=0.0))
-            return h, _backend.normalize(u, pooling, None, None, fixed, settings)
-
-        self.report(layer, _pooled(u, pooling.kind, pooling.size, replay))
-        return method(layer, *args, **kwargs)
-
-    def whiten(self, layer: Any, *args: Any) -> Any:
-        h, lam = type(layer)._whiten(layer, *args)
-        self.report(layer, Call(h, (0, 3), (1, 2), lambda: (h, F.psi(h, lam, layer.stretch_limit))))
-        return h, lam
+    def ours(self, layer: nn.Module, u: Tensor, pooling: tuple[str, int], replay: Replay) -> None:
+        self.report(layer, _pooled(u, *pooling, replay))
 
     def report(self, module: nn.Module, call: Call) -> None:
         wrapper = self.wrappers.get(module)
@@ -260,7 +240,7 @@ class _Watcher(TorchFunctionMode):
         self.on_call(replace(call, replay=replay, module=name, count=self.counts[name]))
 
 
-def _pooled(u: Tensor, kind: str, size: int, replay: Callable[[], tuple[Tensor, Tensor]]) -> Call:
+def _pooled(u: Tensor, kind: str, size: int, replay: Replay) -> Call:
     """Describe a call by its number of groups, or of last dimensions."""
     u = _dense(u)
     if kind == "layer":
