@@ -14,6 +14,14 @@ from normalnorm.nn import load_conversion
 SAMPLES = Path(__file__).with_name("samples")
 
 
+class Model(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.BatchNorm1d(2))
+
+    def __repr__(self):
+        return "the same in every version of torch"
+
+
 def test_a_saved_conversion_of_version_1():
     model = nn.Sequential(nn.BatchNorm1d(2), nn.LayerNorm(2))
     batch, layer = load_conversion(model, SAMPLES / "conversion-1.json").eval()
@@ -31,6 +39,6 @@ def test_scores_of_version_1_are_reused(tmp_path):
 
     folder = shutil.copytree(SAMPLES / "scores-1", tmp_path / "scores")
     arms = {"plain": None, "noise alone": {"alpha": 0}}
-    found = compare(lambda: nn.BatchNorm1d(2), train, range(2), arms=arms, folder=folder)
+    found = compare(Model, train, range(2), arms=arms, folder=folder)
     assert found.scores("plain").tolist() == [1, 2]
     assert found.scores("noise alone").tolist() == [1.5, 3]

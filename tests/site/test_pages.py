@@ -51,7 +51,7 @@ def test_the_page_renders_whole_and_fits_a_phone(visit, page_name):
 
 
 def test_a_table_says_that_it_scrolls_only_while_it_does(visit):
-    page = visit("book/notation", **PHONE)
+    page = visit("book/notation", maths=True, **PHONE)
     table = page.locator("article table").first
     expect(page.locator(".scrolls")).to_have_count(0)
     table.evaluate("(table) => table.style.minWidth = '500px'")

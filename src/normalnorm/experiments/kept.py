@@ -37,13 +37,13 @@ def read_run(folder: Path, arm: str, seed: int, **identity: str) -> Run:
     """Read a run's file.
 
     Raises:
-        ValueError: If it is damaged, or differs from ``identity``. It need not name its layers.
+        ValueError: If it is damaged, or differs from ``identity``.
     """
     path = _path(folder, arm, seed)
     try:
         content = without_header(json.loads(path.read_bytes()), _FORMAT, _VERSION)
         for key, value in {"arm": arm, "seed": seed, **identity}.items():
-            if (content.get(key, value) if key == "layers" else content[key]) != value:
+            if content[key] != value:
                 raise ValueError(f"it differs from this run in its {key}")
         score = math.nan if content["failure"] else float(content["score"])
         if not content["failure"] and not math.isfinite(score):

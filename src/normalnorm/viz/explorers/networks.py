@@ -15,15 +15,16 @@ _MOST_LAYERS = 53
 
 
 @cache
-def _frame(network: str, index: int) -> Frame:
+def _frame(network: str, at: float) -> Frame:
     layers = recorded_diagnosis(network).layers
+    depth, index = np.linspace(0, 100, len(layers)), round(at / 100 * (len(layers) - 1))
     name, row = list(layers.items())[index]
-    depth = np.linspace(0, 100, len(layers))
     title = f"Layer {index + 1} of {len(layers)}: {row.verdict}"
     overview = Plot(title, (-2, 102), (0.3, 1.02), "depth, %", "Q–Q R²")
     for key, colour in zip(VERSIONS.values(), COLOURS, strict=True):
         overview.line(depth, [getattr(other, key) for other in layers.values()], colour)
-    overview.vline(depth[index], label=name.replace(".", ".\N{ZERO WIDTH SPACE}"))
+        overview.points([depth[index]], [getattr(row, key)], colour, size=8)
+    overview.vline(at, label=name.replace(".", ".\N{ZERO WIDTH SPACE}"))
     versions = row.typical.versions()
     batches = list(zip(versions.values(), COLOURS, versions, strict=True))
     plots = [overview, quantile_plot(batches, (4, 8))]
@@ -41,7 +42,7 @@ def _frame(network: str, index: int) -> Frame:
     depth=Slider("Layer, at depth %", np.linspace(0, 100, _MOST_LAYERS), 50, digits=0),
 )
 def look_inside(network: str, depth: float) -> Frame:
-    """Show the typical pool of the layer that is ``depth`` per cent of the way through."""
+    """Show the typical pool of the layer nearest to ``depth`` per cent of the way through."""
     if not 0 <= depth <= 100:
         raise ValueError(f"depth must be between 0 and 100, not {depth}")
-    return _frame(network, round(depth / 100 * (len(recorded_diagnosis(network).layers) - 1)))
+    return _frame(network, depth)
