@@ -11,7 +11,7 @@ from jupyter_client.manager import run_kernel
 
 from normalnorm._progress import progress_bar
 
-store_outputs = runpy.run_path(Path(__file__).parents[1] / "tools/store_outputs.py")[
+store_outputs = runpy.run_path(Path(__file__).parents[2] / "tools/store_outputs.py")[
     "store_outputs"
 ]
 
