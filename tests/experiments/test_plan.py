@@ -1,8 +1,8 @@
 from normalnorm.experiments import STUDIES
-from normalnorm.experiments.plan import GPU_STUDIES, deep_studies
+from normalnorm.experiments.plan import GPU_STUDIES
 from normalnorm.experiments.studies import list_jobs
 
-PLANNED = STUDIES | GPU_STUDIES | deep_studies(0.03, 0.02)
+PLANNED = STUDIES | GPU_STUDIES
 ARMS = [arm for study in PLANNED.values() for arm in study.arms]
 
 

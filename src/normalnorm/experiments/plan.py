@@ -221,7 +221,7 @@ def _four_arms(
 
 
 def deep_studies(lr: float, weight_decay: float) -> dict[str, Study]:
-    """Plan the deep network's studies, which join ``STUDIES`` once ``deep-recipe`` has chosen.
+    """Plan the deep network's studies for the rate and decay that ``deep-recipe`` chose.
 
     ``deep-steadiness`` is the check of that choice, and comes first. Both kinds of noise keep the
     factor that ``strengths`` chose, which is the paper's.
@@ -277,4 +277,5 @@ STUDIES: dict[str, Study] = {
         "Which rate and weight decay suit the deep network?",
         _grid("resnet18", _DEEP, (0.01, 0.03, 0.1)),
     ),
+    **deep_studies(lr=0.1, weight_decay=0.005),
 }
