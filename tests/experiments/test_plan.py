@@ -1,6 +1,10 @@
-from normalnorm.experiments import STUDIES
+import statistics
+
+from normalnorm.experiments import STUDIES, Results
 from normalnorm.experiments.plan import GPU_STUDIES
 from normalnorm.experiments.studies import list_jobs
+from normalnorm.experiments.tuning import FITTED, ranked
+from normalnorm.recorded import RECORDED
 
 PLANNED = STUDIES | GPU_STUDIES
 ARMS = [arm for study in PLANNED.values() for arm in study.arms]
@@ -23,3 +27,17 @@ def test_every_comparison_pairs_three_seeds_or_more():
     for study in PLANNED.values():
         seeds = {arm.name: set(arm.seeds) for arm in study.arms}
         assert all(len(seeds[arm] & seeds[baseline]) >= 3 for arm, baseline in study.comparisons)
+
+
+def test_the_deep_studies_have_the_recipe_that_the_search_chose_and_it_is_steady():
+    search, again = (
+        Results(STUDIES[name], RECORDED / "studies") for name in ("deep-recipe", "deep-steadiness")
+    )
+    best, [repeated] = ranked(search)[0], again.arms
+    chosen = search.records[best][0].recipe
+    arms = [arm for name in ("deep-steadiness", "deep", "augmented") for arm in STUDIES[name].arms]
+    assert {(job.recipe.lr, job.recipe.weight_decay) for job in list_jobs(arms)} == {
+        (chosen.lr, chosen.weight_decay)
+    }
+    assert again.training_accuracy(repeated).min() >= FITTED
+    assert statistics.stdev([*search.accuracy(best), *again.accuracy(repeated)]) <= 1

@@ -49,4 +49,5 @@ def draw_seeds(
     ax.axvline(0, color=_colours.GAUSSIAN, ls="--", lw=1.2)
     ax.set_yticks(range(len(rows)), list(rows))
     ax.set(xlabel=xlabel, ylim=(len(rows) - 0.5, -0.6))
+    ax.locator_params(axis="x", nbins=6)  # A score may have many decimals.
     ax.grid(axis="y", visible=False)
