@@ -38,7 +38,7 @@
   const plain = (text) => text.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, " ").trim();
 
   // The section that treats the query comes first, then titles, the whole phrase, and repetition.
-  const score = ({ chapter, title, text, treats }, terms, query) => {
+  const score = ({ chapter, anchor, title, text, treats }, terms, query) => {
     const isHome = (name) => treats.some((treated) => plain(treated) === plain(name));
     const each = terms.map(({ name, pattern }) => {
       const count = (within) => within.match(pattern)?.length ?? 0;
@@ -50,7 +50,8 @@
     if (each.includes(0)) return 0;
     const isNamed = plain(title.split(".").pop()) === plain(phrase);
     const isQuoted = plain(`${title} ${text}`).includes(plain(phrase));
-    return each.reduce((sum, part) => sum + part) + 20 * isNamed + 3 * isQuoted;
+    const forName = title === anchor ? 30 : 20; // An object of the API, ahead of a like heading.
+    return each.reduce((sum, part) => sum + part) + forName * isNamed + 3 * isQuoted;
   };
 
   const listItem = ({ page, chapter, anchor, title, text }, terms) => {
