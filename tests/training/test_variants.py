@@ -31,8 +31,10 @@ def test_the_squashing_is_the_signed_logarithm_of_the_standardized_values(skewed
     np.testing.assert_allclose(probe.after, np.sign(probe.before) * np.log1p(abs(probe.before)))
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("noise", ["unscaled", "dropout"])
-def test_the_noise_is_as_defined_and_only_in_training(skewed, noise):
+def test_the_noise_is_as_defined_and_only_in_training(skewed, noise, layout):
+    skewed = skewed.contiguous(memory_format=layout)
     layer = swapped(noise=noise, noise_factor=0.3)
     quiet = BatchNormalNorm2d(2, noise_factor=0, backend="reference").double()
     torch.manual_seed(0)

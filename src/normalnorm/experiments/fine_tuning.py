@@ -3,7 +3,8 @@
 ``python -m normalnorm.experiments.fine_tuning FOLDER`` makes the missing runs, and needs timm.
 The plain network is first tuned at each of ``RATES`` on the validation split, with seed 0. The
 four arms then take the most accurate rate and the layer's default noise, and are scored on the
-whole test set after the last epoch.
+whole test set after the last epoch. It computes in bfloat16, which is slow on a processor that has
+no instructions for it.
 """
 
 import sys
@@ -33,6 +34,7 @@ def make_model() -> nn.Module:
     import timm
 
     network = timm.create_model(MODEL, pretrained=True, num_classes=10)
+    network.to(memory_format=torch.channels_last)
     return nn.Sequential(nn.Upsample(SIDE, mode="bilinear"), network)
 
 
@@ -40,15 +42,18 @@ def train(data: Dataset, rate: float, model: nn.Module, seed: int) -> float:
     """Train every weight with AdamW and a cosine decay, and return the accuracy in percent."""
     optimizer = torch.optim.AdamW(model.parameters(), rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS * IMAGES // BATCH)
+    precision = torch.autocast("cpu", torch.bfloat16)
     model.train()
     for _ in range(EPOCHS):
         for batch in torch.randperm(IMAGES).split(BATCH):
-            logits = model(data.train.images[batch])
+            with precision:
+                logits = model(data.train.images[batch])
             optimizer.zero_grad()
-            nn.functional.cross_entropy(logits, data.train.labels[batch]).backward()
+            nn.functional.cross_entropy(logits.float(), data.train.labels[batch]).backward()
             optimizer.step()
             schedule.step()
-    return 100 * evaluate(model, data.held_out)[1]
+    with precision:
+        return 100 * evaluate(model, data.held_out)[1]
 
 
 def search(folder: Path) -> dict[float, float]:

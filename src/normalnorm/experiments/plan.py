@@ -231,10 +231,11 @@ def deep_studies(lr: float, weight_decay: float) -> dict[str, Study]:
     steadiness = Arm(f"tune-steady-{lr}-{weight_decay}", again, range(101, 104))
     arms, pairs = _four_arms("resnet18", recipe, 10)
     rivals = tuple(
-        _arm(f"resnet18-{name}", recipe, *changes, {"backend": "compiled"}, seeds=5, inspected=True)
+        _arm(f"resnet18-{name}", recipe, *changes, seeds=5, inspected=True)
         for name, *changes in (
+            # Not compiled: the compiler's normal draws make this arm twice as slow.
             ("dropout-alone", _NOISE, NOISES["dropout"]),
-            ("extended-alone", _TRANSFORM, {"transform": "extended"}),
+            ("extended-alone", _TRANSFORM, {"transform": "extended", "backend": "compiled"}),
         )
     )
     pairs += tuple((rival.name, "resnet18-plain") for rival in rivals)

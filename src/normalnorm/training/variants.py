@@ -138,4 +138,7 @@ class SwappedNorm(nn.Module):
         if self.noise == "scaled":
             return F.add_noise(x, _POOL, self.noise_factor)
         scale = x if self.noise == "dropout" else math.sqrt(2 / math.pi)
-        return x + self.noise_factor * scale * torch.randn_like(x)
+        # The CPU draws four times as fast into contiguous memory: view channels-last as such.
+        axis = 1 if x.is_contiguous() else -1
+        z = torch.randn_like(x.movedim(1, axis)).movedim(axis, 1)
+        return x + self.noise_factor * scale * z
