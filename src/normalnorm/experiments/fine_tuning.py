@@ -25,7 +25,7 @@ from normalnorm.training.seeds import seeded
 
 MODEL = "resnet18.a1_in1k"
 IMAGES, SIDE, EPOCHS, BATCH = 2048, 64, 5, 64
-RATES = (0.0003, 0.001, 0.003)
+RATES = (0.0003, 0.001, 0.003, 0.01)
 SEEDS = range(1, 5)
 
 
