@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from normalnorm.experiments import holm, mean_interval, paired_difference
+from normalnorm.experiments.statistics import detectable
 
 
 @pytest.mark.parametrize(("seeds", "shift"), [(2, 0), (3, -9), (6, 0), (6, 9)])
@@ -34,3 +35,11 @@ def test_holm_holds_the_chance_of_any_false_finding_to_five_percent():
     p = np.random.default_rng(0).uniform(size=(4000, 8))
     assert np.mean([holm(row).min() < 0.05 for row in p]) == pytest.approx(0.05, abs=0.01)
     np.testing.assert_allclose(holm([0.5, 0.001, 0.6, 0.02]), [1, 0.004, 1, 0.06])
+
+
+@pytest.mark.parametrize("seeds", [4, 6, 10])
+def test_a_detectable_effect_is_found_four_times_in_five(seeds):
+    rng = np.random.default_rng(seeds)
+    seen = rng.normal(3, 2, seeds)
+    repeats = rng.normal(detectable(seen), seen.std(ddof=1), (20_000, seeds))
+    assert np.mean(stats.ttest_1samp(repeats, 0, axis=1).pvalue < 0.05) == pytest.approx(0.8, 0.03)

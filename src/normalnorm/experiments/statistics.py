@@ -64,6 +64,16 @@ def p_value(differences: Array) -> float:
     return float(2 * stdtr(n - 1, -abs(differences.mean()) / error))
 
 
+def detectable(differences: ArrayLike) -> float:
+    r"""Return about the least true mean that the 95% interval would tell from zero 4 times in 5.
+
+    It is :math:`(t_{0.975} + t_{0.8}) \hat\sigma / \sqrt n`, for this many seeds and this scatter.
+    """
+    mean, _, high = mean_interval(differences)
+    freedom = np.size(differences) - 1
+    return float((high - mean) * (1 + stdtrit(freedom, 0.8) / stdtrit(freedom, 0.975)))
+
+
 def holm(p_values: ArrayLike) -> Array:
     """Correct p-values by Holm's method, so that 0.05 bounds the chance of any false finding.
 
