@@ -8,21 +8,22 @@ from normalnorm.experiments.tuning import ranked
 from normalnorm.training.records import Curves, Record, write_record
 
 
-def results_of(folder, accuracies, comparisons):
+def results_of(folder, accuracies, comparisons, timings=None):
     arms = tuple(
         Arm(name, {"epochs": 2}, range(len(values))) for name, values in accuracies.items()
     )
     for arm in arms:
         for seed, value in enumerate(accuracies[arm.name]):
             job = Job(arm, seed)
+            cpu, seconds = timings[arm.name][seed] if timings else ("any", 0)
             record = Record(
                 status="diverged" if value is None else "finished",
                 recipe=job.recipe,
                 data={},
                 commit=None,
                 versions={},
-                hardware={},
-                seconds=0,
+                hardware={"cpu": cpu},
+                seconds=seconds,
                 resumed_after=[],
                 curves=Curves([2, 1], [0.5, 0.75], [2, 1], [0.25, 0.5]),
                 probes={} if value is None else {"score": {"accuracy": value / 100}},
@@ -48,6 +49,19 @@ def test_verdicts_use_shared_seeds_and_allow_for_the_number_of_comparisons(tmp_p
         "perhaps lower",
         "no detectable difference",
     ]
+
+
+def test_times_are_compared_only_on_like_hardware(tmp_path):
+    timings = {
+        "plain": [("fast", 10), ("fast", 10), ("slow", 30)],
+        "both": [("fast", 12), ("fast", 12), ("slow", 45)],
+        "later": [("slow", 60), ("slow", 60), ("slow", 60)],
+        "elsewhere": [("other", 5), ("other", 5), ("other", 5)],
+    }
+    results = results_of(tmp_path, dict.fromkeys(timings, (50, 51, 52)), (), timings)
+    costs = [results.cost(arm, "plain") for arm in timings]
+    np.testing.assert_allclose(costs, [1, 1.2, 2, np.nan])
+    assert "60 s (×2.00)" in repr(results) and " 5 s\n" in repr(results)
 
 
 def test_a_diverged_run_is_shown_and_never_averaged_away(tmp_path):

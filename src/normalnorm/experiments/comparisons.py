@@ -112,6 +112,11 @@ class Scores:
         times = [run.seconds for run in self._runs(arm) if not run.failure]
         return float(np.median(times)) if times else math.nan
 
+    def cost(self, arm: str, baseline: str) -> float:
+        """Return how many times as long an arm's runs took as the baseline's, or NaN if unknown."""
+        unit = self.seconds(baseline)
+        return self.seconds(arm) / unit if unit > 0 else math.nan
+
     def comparisons(self) -> dict[tuple[str, str], Comparison]:
         """Return the comparisons, by (arm, baseline)."""
         differences = {pair: self._differences(*pair) for pair in self.pairs}

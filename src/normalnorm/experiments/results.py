@@ -1,6 +1,7 @@
 """From a folder of records to accuracies and planned comparisons."""
 
 from functools import reduce
+from itertools import product
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,28 @@ class Results(Scores):
                 for record in self.records[arm]
             ]
         )
+
+    def cost(self, arm: str, baseline: str) -> float:
+        """Return the ratio of their times on like hardware, or NaN if they share none.
+
+        A study may be continued on another machine. The ratio is then that of the hardware on
+        which the two arms have the most pairs of runs.
+        """
+        ours, theirs = (
+            [record for record in self.records[name] if record.status == "finished"]
+            for name in (arm, baseline)
+        )
+        shared = [a.hardware for a, b in product(ours, theirs) if a.hardware == b.hardware]
+        if not shared:
+            return np.nan
+        hardware = max(shared, key=shared.count)
+        alike = (
+            _run(name, record)
+            for name in (arm, baseline)
+            for record in self.records[name]
+            if record.hardware == hardware
+        )
+        return Scores(alike).cost(arm, baseline)
 
     def probe(self, arm: str, *keys: str, mean: bool = False) -> Array:
         """Return one measure of an inspected arm, with a row for each seed and then each layer.

@@ -21,12 +21,13 @@ def account(scores: "Scores") -> str:
 
 def tables(scores: "Scores") -> list[Table]:
     """Return a table of the arms and one of any comparisons, each with its header."""
-    digits, first = _digits(scores), scores.seconds(scores.arms[0])
+    digits = _digits(scores)
     arms = [["Arm", "Seeds", "Mean score", "Time a run"]]
     for arm in scores.arms:
         finished = [score for score in scores.scores(arm) if math.isfinite(score)]
         mean = f"{np.mean(finished):z.{digits}f}" if finished else ""
-        arms.append([arm, str(len(finished)), mean, _time(scores.seconds(arm), first)])
+        time = _time(scores.seconds(arm), scores.cost(arm, scores.arms[0]))
+        arms.append([arm, str(len(finished)), mean, time])
     pairs = [["Comparison", "Difference (95%)", "Holm's p", "Verdict"]]
     for c in scores.comparisons().values():
         shown = (
@@ -79,11 +80,11 @@ def _judgement(comparison: "Comparison", scores: "Scores") -> str:
     return comparison.verdict.replace("higher", higher).replace("lower", lower)
 
 
-def _time(seconds: float, first: float) -> str:
+def _time(seconds: float, cost: float) -> str:
     if math.isnan(seconds):
         return ""
     text = f"{seconds:.3g} s" if seconds < 100 else f"{seconds / 60:.1f} min"
-    return f"{text} (×{seconds / first:.2f})" if first > 0 else text
+    return text if math.isnan(cost) else f"{text} (×{cost:.2f})"
 
 
 def _interval(estimate: Estimate, digits: int) -> str:
