@@ -64,6 +64,15 @@ def test_times_are_compared_only_on_like_hardware(tmp_path):
     assert "60 s (×2.00)" in repr(results) and " 5 s\n" in repr(results)
 
 
+def test_runs_that_lost_different_layers_are_not_lined_up(tmp_path):
+    results = results_of(tmp_path, {"arm": (50, 51)}, ())
+    for record, alive in zip(results.records["arm"], ("ab", "ac"), strict=True):
+        record.probes["layers"] = {name: {"r2": [0.5, 1]} for name in alive}
+    with pytest.raises(ValueError, match="no probe of b, c"):
+        results.probe("arm", "r2")
+    assert results.channels("arm", "r2").tolist() == [0.5, 1] * 4
+
+
 def test_a_diverged_run_is_shown_and_never_averaged_away(tmp_path):
     results = results_of(tmp_path, {"a": [50, None, 52], "b": [50, 51, 53]}, (("a", "b"),))
     np.testing.assert_allclose(results.accuracy("a"), [50, np.nan, 52])

@@ -74,7 +74,17 @@ class Results(Scores):
 
         ``keys`` lead to it within a layer's probes. With ``mean`` it is averaged over channels,
         which lets layers differ in their number.
+
+        Raises:
+            ValueError: If a layer was probed in only some of the runs, so that a column would mix
+                layers. One whose channels have all become constant is not probed.
         """
+        probed = [set(record.probes["layers"]) for record in self.records[arm]]
+        if missing := set.union(*probed) - set.intersection(*probed):
+            raise ValueError(
+                f"Some runs of {arm} have no probe of {', '.join(sorted(missing))}, whose values "
+                "were constant there. channels() pools what was probed."
+            )
         runs = self._measures(arm, keys)
         return np.array([[np.mean(v) if mean else v for v in run] for run in runs], dtype=float)
 
