@@ -3,8 +3,7 @@
 ``python -m normalnorm.experiments.fine_tuning FOLDER`` makes the missing runs, and needs timm.
 The plain network is first tuned at each of ``RATES`` on the validation split, with seed 0. The
 four arms then take the most accurate rate and the layer's default noise, and are scored on the
-whole test set after the last epoch. It computes in bfloat16, which is slow on a processor that has
-no instructions for it.
+whole test set after the last epoch.
 """
 
 import sys
@@ -42,18 +41,15 @@ def train(data: Dataset, rate: float, model: nn.Module, seed: int) -> float:
     """Train every weight with AdamW and a cosine decay, and return the accuracy in percent."""
     optimizer = torch.optim.AdamW(model.parameters(), rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS * IMAGES // BATCH)
-    precision = torch.autocast("cpu", torch.bfloat16)
     model.train()
     for _ in range(EPOCHS):
         for batch in torch.randperm(IMAGES).split(BATCH):
-            with precision:
-                logits = model(data.train.images[batch])
+            logits = model(data.train.images[batch])
             optimizer.zero_grad()
-            nn.functional.cross_entropy(logits.float(), data.train.labels[batch]).backward()
+            nn.functional.cross_entropy(logits, data.train.labels[batch]).backward()
             optimizer.step()
             schedule.step()
-    with precision:
-        return 100 * evaluate(model, data.held_out)[1]
+    return 100 * evaluate(model, data.held_out)[1]
 
 
 def search(folder: Path) -> dict[float, float]:
