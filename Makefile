@@ -86,6 +86,7 @@ record: $(READY) $(INTEROP)/.installed ## Write src/normalnorm/recorded: the stu
 	$(BIN)/python benchmarks/layers.py --record src/normalnorm/recorded/layers.json
 	$(BIN)/python benchmarks/flows.py --record src/normalnorm/recorded/flows.json
 	$(BIN)/python benchmarks/gpu_kernels.py --record src/normalnorm/recorded/gpu-kernels.json
+	$(INTEROP)/bin/python -m normalnorm.experiments.fine_tuning src/normalnorm/recorded/fine-tuned
 	$(INTEROP)/bin/python -m pytest interop --record
 	$(INTEROP)/bin/python benchmarks/subclasses.py --record src/normalnorm/recorded/subclasses.json
 	$(INTEROP)/bin/python benchmarks/fine_tuning.py --record src/normalnorm/recorded/fine-tuning.json

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from normalnorm.experiments import STUDIES, Results
+from normalnorm.experiments import STUDIES, Results, fine_tuning
 from normalnorm.experiments.networks import NETWORKS, recorded_diagnosis
 from normalnorm.nn import BatchNormalNorm1d
 from normalnorm.recorded import RECORDED
@@ -36,14 +36,18 @@ def test_local_links_lead_to_files():
 @pytest.mark.parametrize(
     ("study", "arm", "baseline"),
     [
-        ("parts", "both", "batchnorm"),
-        ("parts", "noise-alone", "batchnorm"),
-        ("parts", "transform-alone", "batchnorm"),
+        ("deep", "resnet18-both", "resnet18-plain"),
+        ("deep", "resnet18-noise-alone", "resnet18-plain"),
+        ("deep", "resnet18-transform-alone", "resnet18-plain"),
         ("full-data", "full-both", "full-batchnorm"),
+        ("fine-tuned", "both", "plain"),
     ],
 )
 def test_the_gains_are_the_recorded_ones(study, arm, baseline):
-    found = Results(STUDIES[study], RECORDED / "studies").comparisons()
+    if study in STUDIES:
+        found = Results(STUDIES[study], RECORDED / "studies").comparisons()
+    else:
+        found = fine_tuning.results(RECORDED / study).comparisons()
     mean, low, high = (number(value, 1) for value in found[arm, baseline].estimate)
     assert f"{mean} ({low} to {high})" in PROSE.replace(" points", "")
 

@@ -5,4 +5,4 @@ from pathlib import Path
 __all__ = ["RECORDED"]
 
 RECORDED = Path(__file__).parent
-"""The folder of records: a file for each benchmark, and the studies' runs under ``studies``."""
+"""The folder of records: a file for each benchmark, and a folder for each kind of run."""
