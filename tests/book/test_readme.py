@@ -39,6 +39,7 @@ def test_local_links_lead_to_files():
         ("deep", "resnet18-both", "resnet18-plain"),
         ("deep", "resnet18-noise-alone", "resnet18-plain"),
         ("deep", "resnet18-transform-alone", "resnet18-plain"),
+        ("augmented", "augmented-both", "augmented-plain"),
         ("full-data", "full-both", "full-batchnorm"),
         ("fine-tuned", "both", "plain"),
     ],
