@@ -112,14 +112,18 @@ def test_autograd_notices_that_running_statistics_have_moved(skewed):
         stale.backward()
 
 
-def test_exported_and_traced_models_hold_only_torch_s_operators(skewed):
+@pytest.mark.parametrize("route", ["export", "strict export", "trace"])
+def test_exported_and_traced_models_hold_only_torch_s_operators(skewed, route):
     layer, u = BatchNormalNorm2d(4).eval(), skewed(3, 4, 5, 5)
-    with pytest.warns((DeprecationWarning, torch.jit.TracerWarning)):
-        traced = torch.jit.trace(layer, u, check_trace=False)
-    exported = [torch.export.export(layer, (u,), strict=on).module() for on in (False, True)]
-    for model in traced, *exported:
-        assert "log1p" in str(model.graph) and "ops.normalnorm" not in model.code
-        torch.testing.assert_close(model(u), layer(u))
+    if route != "trace":
+        model = torch.export.export(layer, (u,), strict=route == "strict export").module()
+    elif not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no TorchScript")
+    else:
+        with pytest.warns((DeprecationWarning, torch.jit.TracerWarning)):
+            model = torch.jit.trace(layer, u, check_trace=False)
+    assert "log1p" in str(model.graph) and "ops.normalnorm" not in model.code
+    torch.testing.assert_close(model(u), layer(u))
 
 
 def test_forward_mode_gives_the_true_tangent(family, error):

@@ -22,6 +22,7 @@ def interpret(_, programs, warps, kernel, *arguments):
         patch.setattr(JITFunction, "__call__", lambda f, *a, **k: rewritten(f.fn)(*a, **k))
         patch.setattr(interpreter, "_convert_float", convert_bfloat16)
         patch.setattr(interpreter.ReduceOps, "sum", sum_in_pairs)
+        patch.setattr(builder, "create_splat", repeat_scalar)
         # The interpreter works out whether an integer overflowed, and then ignores the answer.
         patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=0))
         patch.setattr(interpreter, "_get_np_dtype", numpy_dtype)
@@ -52,6 +53,13 @@ def sum_in_pairs(self, input):
     while values.shape[self.axis] > 1:
         values = np.add(*np.split(values, 2, self.axis))
     return self.to_tensor(values if self.keep_dims else values.squeeze(self.axis), input.dtype)
+
+
+def repeat_scalar(block, scalar, original=interpreter.interpreter_builder.create_splat):
+    """The interpreter gives a comparison its operands' type, which Triton 3.9 refuses in a mask."""
+    if scalar.data.dtype == bool:
+        scalar = interpreter.TensorHandle(scalar.data, tl.int1)
+    return original(block, scalar)
 
 
 # Every operation describes its result's type from scratch. These remember each description.
