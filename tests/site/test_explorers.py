@@ -97,9 +97,9 @@ WORK_THE_CONTROLS = """(box) => {
 
 
 def test_a_control_and_what_it_moves_are_in_view_together_and_nothing_jumps(visit, explorer_page):
-    page = visit(explorer_page)
     for width, height in [(375, 667), (1366, 650)]:
-        page.set_viewport_size({"width": width, "height": height})
+        # A page for each size: after a resize, the theme's sidebar slides for a moment.
+        page = visit(explorer_page, viewport={"width": width, "height": height})
         for box, _ in explorers_on(page):
             assert box.evaluate(WORK_THE_CONTROLS) == [], width
 
