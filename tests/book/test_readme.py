@@ -61,6 +61,8 @@ def test_the_costs_are_the_recorded_ones():
     assert len(steps) == 5
     assert f"takes {min(steps):.2f} to {max(steps):.2f} times" in PROSE
     assert f"layer {min(layers):.1f} to {max(layers):.1f} times" in PROSE
+    runs = Results(STUDIES["deep"], RECORDED / "studies").cost("resnet18-both", "resnet18-plain")
+    assert f"took {runs:.2f} times" in PROSE
 
 
 def test_the_pretrained_networks_figures_are_the_recorded_ones():
