@@ -143,7 +143,8 @@ def _checked_input(call: Call, tensor: Tensor) -> Tensor:
         raise RuntimeError(f"cannot pool a tensor of size {tensor.shape} as {call[:3]}")
     if groups and channels % groups:
         raise RuntimeError(f"cannot pool {channels} channels in {groups} groups")
-    return lay_out(tensor, call.channels_last)
+    is_dense = call.channels_last and tensor.is_contiguous(memory_format=torch.channels_last)
+    return tensor if is_dense else lay_out(tensor, call.channels_last)
 
 
 def _checked_vector(call: Call, vector: Tensor | None) -> Tensor | None:

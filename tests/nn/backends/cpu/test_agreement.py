@@ -62,6 +62,10 @@ def assert_agree(found, right, tolerance=1e-5):
     [
         ((5, 6, 7, 3), 0),
         ((9, 37, 1, 2), 0),
+        ((6, 8, 5, 3), 0),
+        ((3, 8, 5, 3), 0),
+        ((4, 4, 3, 3), 0),
+        ((8, 2, 5, 7), 0),
         ((11, 7, 1, 3), 0),
         ((40, 33, 4, 4), 0),
         ((3, 5, 2, 9, 4), 0),
@@ -204,15 +208,16 @@ LAYOUTS = [((5, 6, 7, 3), 0, False), ((9, 37, 2, 4), 0, True), ((3, 12, 17, 19),
 SWEPT = [
     pytest.param(*case, marks=pytest.mark.large)
     for case in [
-        ((9, 19, 31, 31), 0, True),
-        ((2, 34, 65, 65), 2, True),
-        ((110, 2, 35, 35), 0, False),
+        ((18, 19, 31, 31), 0, True),
+        ((2, 34, 91, 91), 2, True),
+        ((220, 2, 35, 35), 0, False),
+        ((36, 8, 31, 31), 0, True),
     ]
 ]
 # And these fit, two tiles at a time.
 NARROWED = [
     pytest.param(*case, marks=pytest.mark.large)
-    for case in [((9, 520, 6, 7), 0, True), ((2, 72, 41, 43), 3, True)]
+    for case in [((13, 520, 6, 7), 0, True), ((2, 72, 57, 59), 3, True)]
 ]
 
 

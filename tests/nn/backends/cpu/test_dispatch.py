@@ -104,6 +104,16 @@ def test_the_kernel_tracks_running_statistics_as_the_reference_does(skewed, mome
         torch.testing.assert_close(*(layer.state_dict() for layer in layers))
 
 
+@pytest.mark.parametrize("channels", [2, 4, 8])
+def test_a_few_channels_that_come_last_are_tracked_over_their_whole_pools(skewed, channels):
+    layers = [BatchNormalNorm2d(channels, backend=b) for b in ("fused", "reference")]
+    u = skewed(4, channels, 2, 3).contiguous(memory_format=torch.channels_last)
+    u[1, 0, 0, 1] = torch.nan
+    for layer in layers:
+        assert layer(u).isnan().sum((0, 2, 3)).tolist() == [24] + [0] * (channels - 1)
+    torch.testing.assert_close(*(layer.state_dict() for layer in layers))
+
+
 def test_autograd_notices_that_running_statistics_have_moved(skewed):
     layer, scale = BatchNormalNorm1d(3), torch.ones(3, requires_grad=True)
     stale = (scale * layer.running_var).sum()

@@ -110,13 +110,13 @@ def test_torch_s_seed_fixes_the_noise_on_any_number_of_threads(set_threads, skew
         ((2, 70, 4, 5), 2, True, [0.85786, -0.33803, -0.21306, -1.09629]),
     ],
 )
-def test_a_seed_gives_the_draws_that_the_records_were_made_with(shape, groups, last, released):
+def test_a_seed_gives_the_draws_of_earlier_releases(shape, groups, last, released):
     z = draws(shape, 2**61 + 7, groups, last).ravel()
     np.testing.assert_allclose(z[[0, z.size // 3, z.size // 2 + 1, -1]], released, atol=1e-5)
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 1e-2)])
-def test_torch_s_seed_gives_the_output_that_the_records_were_made_with(dtype, error):
+def test_torch_s_seed_gives_the_output_of_earlier_releases(dtype, error):
     torch.manual_seed(0)
     y = BatchNormalNorm1d(1)(torch.tensor([[0.0], [1], [1], [2], [4], [15]], dtype=dtype))
     released = [-1.6247, -1.1014, -0.9902, -0.5701, 0.1386, 0.6821]

@@ -320,9 +320,10 @@ def _flush(job: Job, scratch: Scratch, pending: _Pending) -> None:
 def _sum_by_channel(job: Job, sums: int, vector: int) -> None:
     """Add up the partial gradients of each channel's weight or bias, and write them as float32."""
     never_inline()
-    repeat = job.layout.repeat
-    for channel in range(job.layout.channels):
+    channels, repeat, copies = job.layout.channels, job.layout.repeat, job.layout.copies
+    step = channels if copies > 1 else 1
+    for channel in range(channels):
         total = 0.0
-        for cell in range(channel * repeat, (channel + 1) * repeat):
-            total += load_double(sums, cell)
+        for i in range(repeat * copies):
+            total += load_double(sums, channel * repeat + i * step)
         store(vector, channel, np.float32(total))

@@ -47,7 +47,7 @@ def forward(job: Job, scratch: Scratch, worker: int) -> None:
     tiles.expand_channels(job, job.weight, 1.0, scratch.weights)
     tiles.expand_channels(job, job.bias, 0.0, scratch.biases)
     # A standardized pool of n values has |h| < √n. With λ this near 1, |ηℓ| stays under 44.
-    safe_range = 44 / math.log1p(math.sqrt(layout.rows * layout.length)) - 1
+    safe_range = 44 / math.log1p(math.sqrt(tiles.pool_size(job))) - 1
     first, end = tiles.worker_range(job, worker, layout.samples * layout.tiles)
     while first < end:
         count = min(layout.panel, end - first)
@@ -94,11 +94,11 @@ def _start_tile(job: Job, tile: Tile) -> None:
     fill(tile.state, _CENTRE + 1, 0.0)
     put(tile.state, stat.LAM, splat(1.0))
     count, step = (layout.rows, 1) if layout.rows < 8 else (8, (layout.rows - 1) // 7)
-    total, part = splat(0.0), 1.0 / (count * min(layout.length, LANES))
+    total, part = splat(0.0), 1.0 / (count * layout.copies * min(layout.length, LANES))
     for i in range(count):
         offset = tile.offset + i * step * layout.row_stride * item_size(job.format)
         total += read(job.format, job.input + offset, tile.width) * part
-    put(tile.state, _SHIFT, pool_sum(total, tile.width, layout.length))
+    put(tile.state, _SHIFT, pool_sum(job, tile, total))
 
 
 @inlined

@@ -23,6 +23,9 @@ on. Where tiles interleave, as channels do when they are last, a sweep thus read
 A panel that fits in the cache stays *cached* between sweeps, and is narrowed if that lets it fit.
 For a larger one a sweep starts again from the input, or from what an earlier sweep has *spilled*
 into a float32 output.
+
+Two, four or eight channels that come last would leave a vector partly empty. So a batch layer takes
+several positions as one row, in which each channel has that many *copies*, and adds up their sums.
 """
 
 import math
@@ -36,7 +39,7 @@ LANES = 16
 BLOCK = 64
 
 #: The most vectors in a tile that stays cached, and in a panel that keeps its full width.
-_CACHED = 8192
+_CACHED = 16384
 
 #: The most tiles in a panel, and in a narrow one, whose rows fill a cache line even in 16 bits.
 _PANEL, _NARROW = 32, 2
@@ -77,6 +80,7 @@ class Layout(NamedTuple):
     panel: int
     panel_stride: int  # From a value to the matching one in the next panel.
     cached: int
+    copies: int
 
 
 def describe(samples: int, channels: int, plane: int, groups: int, channels_last: bool) -> Layout:
@@ -84,6 +88,9 @@ def describe(samples: int, channels: int, plane: int, groups: int, channels_last
     n, c, s = samples, channels, plane
     if groups == 0 and c == 1:
         return _one_pool_per_tile(c, 1, 1, 1, n * s, n * s, n * s, 0)
+    if groups == 0 and channels_last and LANES % c == 0 and n * s * c % LANES == 0:
+        filled = _adjacent_pools(LANES, 1, LANES, n * s * c // LANES, 1, 1)
+        return filled._replace(channels=c, copies=LANES // c)
     if groups == 0 and channels_last:
         return _adjacent_pools(c, 1, c, n * s, 1, 1)
     if groups == 0 and 2 * s <= LANES:
@@ -139,4 +146,4 @@ def _divide(channels: int, tile_pools: int, *shape: int) -> Layout:
     cells = (channels * repeat // LANES + 2) * LANES
     blocks = math.ceil(rows / height) * pieces
     cuts = tile_pools, tiles, row_vectors, pieces, span, height, blocks, panel, panel_stride
-    return Layout._make((*shape, channels, cells, *cuts, vectors <= _CACHED))
+    return Layout._make((*shape, channels, cells, *cuts, vectors <= _CACHED, 1))

@@ -22,6 +22,7 @@ from .tiles import (
     locate_section,
     locate_vector,
     open_tile,
+    pool_size,
     prefetch_at,
     worker_range,
 )
@@ -124,7 +125,7 @@ def _apply_psi(guarded: bool, here: Block, values: int, each_lam: int, upcoming:
 @inlined
 def track(job: Job, scratch: Scratch, worker: int) -> None:
     """Count the batch, and move each finite channel's running statistics toward the batch's."""
-    channels, size, table = job.layout.channels, job.layout.rows * job.layout.length, job.statistics
+    channels, size, table = job.layout.channels, pool_size(job), job.statistics
     weight = 0.0 if math.isnan(job.momentum) else job.momentum
     if job.counter:
         counts = False

@@ -10,7 +10,7 @@ from typing import Any
 from .job import Job
 from .layout import LANES
 from .scratch import at
-from .tiles import SUMS, Block, Tile
+from .tiles import SUMS, Block, Tile, pool_size
 from .vectors import simd
 from .vectors.memory import load_doubles, store
 from .vectors.simd import inlined, never_inline, splat, where
@@ -29,16 +29,26 @@ def accumulate(here: Block, slot: int, sums: Any) -> None:
 def pool_mean(job: Job, tile: Tile, slot: int) -> Any:
     """Return in each SIMD lane the mean of its pool, from the sums in one accumulator."""
     sums = simd.to_float(load_doubles(at(tile.state, SUMS), slot * LANES))
-    length = job.layout.length
-    return pool_sum(sums, tile.width, length) * (1.0 / (job.layout.rows * length))
+    return pool_sum(job, tile, sums) * (1.0 / pool_size(job))
 
 
 @inlined
-def pool_sum(sums: Any, width: int, length: int) -> Any:
+def pool_sum(job: Job, tile: Tile, sums: Any) -> Any:
     """Add up the lanes of each pool, and return the total in every one of them."""
-    if width == length:
+    if tile.width == job.layout.length:
         return splat(simd.lane_sum(sums))
-    return sums if length == 1 else _sum_each(sums, width, length)
+    if job.layout.copies > 1:
+        return _sum_copies(sums, job.layout.channels)
+    return sums if job.layout.length == 1 else _sum_each(sums, tile.width, job.layout.length)
+
+
+@inlined
+def _sum_copies(sums: Any, channels: int) -> Any:
+    never_inline()
+    for channel in range(channels):
+        is_copy = (simd.lane_numbers() & (channels - 1)) ^ channel < 1
+        sums = where(is_copy, splat(simd.lane_sum(where(is_copy, sums, splat(0.0)))), sums)
+    return sums
 
 
 @inlined

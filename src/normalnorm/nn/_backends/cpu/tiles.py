@@ -69,6 +69,12 @@ def spills(job: Job) -> bool:
 
 
 @inlined
+def pool_size(job: Job) -> int:
+    """Return the number of values that share their statistics."""
+    return job.layout.rows * job.layout.length * job.layout.copies
+
+
+@inlined
 def worker_range(job: Job, worker: int, total: int) -> tuple[int, int]:
     """Return the start and the end of a worker's share of ``total`` items."""
     return total * worker // job.workers, total * (worker + 1) // job.workers
@@ -215,9 +221,9 @@ def put(state: int, which: int, value: Any) -> None:
 def store_statistics(job: Job, tile: Tile) -> None:
     """Copy each pool's statistics from a tile's state into the tensor of statistics."""
     never_inline()
-    length, columns = job.layout.length, job.layout.samples * job.layout.pools
-    column = job.statistics + 4 * tile.pool
-    for lane in range(0, tile.width, length):
+    layout, column = job.layout, job.statistics + 4 * tile.pool
+    columns = layout.channels if layout.copies > 1 else layout.samples * layout.pools
+    for lane in range(0, layout.channels if layout.copies > 1 else tile.width, layout.length):
         for row in range(STATISTICS):
             store(column, row * columns, load_one(tile.state, row * LANES + lane))
         column += 4
@@ -227,12 +233,14 @@ def store_statistics(job: Job, tile: Tile) -> None:
 def load_statistics(job: Job, tile: Tile) -> None:
     """Copy each pool's statistics from the tensor of statistics into a tile's state."""
     never_inline()
-    length, columns = job.layout.length, job.layout.samples * job.layout.pools
+    layout = job.layout
+    columns = layout.channels if layout.copies > 1 else layout.samples * layout.pools
     for row in range(STATISTICS):
-        column = job.statistics + 4 * (row * columns + tile.pool)
-        for lane in range(0, tile.width, length):
-            store(tile.state, row * LANES + lane, splat(load_one(column, 0)))
-            column += 4
+        pool = 0
+        for lane in range(0, tile.width, layout.length):
+            value = load_one(job.statistics, row * columns + tile.pool + pool)
+            store(tile.state, row * LANES + lane, splat(value))
+            pool = pool + 1 if pool + 1 < columns else 0
 
 
 @inlined
@@ -243,8 +251,9 @@ def expand_channels(job: Job, vector: int, default: float, table: int) -> None:
     for cell in range(cells - 2 * LANES if vector else 0, cells, LANES):
         store(table, cell, splat(default))
     if vector and repeat == 1:
-        for channel in range(channels):
-            store(table, channel, load_one(vector, channel))
+        for copy in range(job.layout.copies):
+            for channel in range(channels):
+                store(table, copy * channels + channel, load_one(vector, channel))
     elif vector:
         for channel in range(channels):
             for cell in range(channel * repeat, (channel + 1) * repeat, LANES):
