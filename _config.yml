@@ -64,4 +64,4 @@ sphinx:
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code
     # For each page that was merged into another, as in "book/old: book/new".
-    redirects: {}
+    redirects: {book/open-questions: book/retested}

@@ -21,7 +21,6 @@ parts:
       - file: book/digits
       - file: book/cifar10
       - file: book/retested
-      - file: book/open-questions
       - file: book/reference/claims
   - caption: Using it
     chapters:

@@ -37,7 +37,7 @@ retested.ipynb#which-noise-figure-7: [Figure 7]
 retested.ipynb#how-much-of-a-step-figure-8: [Figure 8]
 retested.ipynb#does-it-carry-over-figures-14-tables-1-and-3:
   [Figure 1, Figure 2, Figure 3, Figure 4, Table 1, Table 3]
-retested.ipynb#with-all-of-the-images-table-2: [Table 2]
+retested.ipynb#with-more-data-or-less-training-table-2: [Table 2]
 retested.ipynb#are-the-activations-more-gaussian-figures-5-6-and-11: [Figure 5, Figure 6, Figure 11]
 retested.ipynb#is-the-parabola-close-to-the-likelihood-figure-13: [Figure 13]
 retested.ipynb#are-channels-more-independent-figure-12: [Figure 12]

@@ -19,10 +19,10 @@ def finding(comparison: Comparison) -> str:
     return f"**{comparison.verdict}**, {interval(comparison.estimate)}"
 
 
-def comparison_table(rows: Mapping[str, Comparison]) -> None:
+def comparison_table(rows: Mapping[str, Comparison], heading: str = "Comparison") -> None:
     """Display each labelled comparison's seeds, difference in points, and verdict."""
     table(
-        ["Comparison", "Seeds", "Points (95%)", "Verdict"],
+        [heading, "Seeds", "Points (95%)", "Verdict"],
         [[k, len(c.differences), interval(c.estimate), c.verdict] for k, c in rows.items()],
     )
 

@@ -73,6 +73,15 @@ def test_runs_that_lost_different_layers_are_not_lined_up(tmp_path):
     assert results.channels("arm", "r2").tolist() == [0.5, 1] * 4
 
 
+def test_r2_by_step_is_taken_after_the_transform_and_over_the_layers_that_were_probed(tmp_path):
+    results = results_of(tmp_path, {"arm": (50, 51)}, ())
+    first, second = results.records["arm"]
+    first.probes["r2_by_step"] = {"80": {"a": [0.1, 0.5], "b": [0.1, 1.0]}}
+    second.probes["r2_by_step"] = {"80": {"a": [0.1, 0.25]}}
+    assert results.r2_by_step("arm")[80].tolist() == [0.75, 0.25]
+    assert results.r2_by_step("arm", min)[80].tolist() == [0.5, 0.25]
+
+
 def test_a_diverged_run_is_shown_and_never_averaged_away(tmp_path):
     results = results_of(tmp_path, {"a": [50, None, 52], "b": [50, 51, 53]}, (("a", "b"),))
     np.testing.assert_allclose(results.accuracy("a"), [50, np.nan, 52])

@@ -96,6 +96,17 @@ class Results(Scores):
         """Return one recorded measurement of each of an arm's channels, over seeds and layers."""
         return np.concatenate([layer for run in self._measures(arm, keys) for layer in run])
 
+    def r2_by_step(self, arm: str, over_layers: Any = np.mean) -> dict[int, Array]:
+        """Return each seed's mean Q–Q :math:`R^2` after each number of steps that was probed.
+
+        ``over_layers=min`` gives the worst layer's in place of the mean.
+        """
+        runs = [record.probes["r2_by_step"] for record in self.records[arm]]
+        return {
+            int(step): np.array([over_layers([r2 for _, r2 in run[step].values()]) for run in runs])
+            for step in runs[0]
+        }
+
     def comparisons(self) -> dict[tuple[str, str], Comparison]:
         """Return the planned comparisons, by (arm, baseline).
 
