@@ -1,6 +1,7 @@
 """A reader changes a number in the portable edition, and gets the result and a true caption."""
 
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,9 +16,11 @@ from normalnorm.viz import display, number
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "book/_ext"))
 
+from cell_edits import FOLDED  # noqa: E402
 from portable import Edition  # noqa: E402
 
 LOGNORMAL = 'quantile_batch("lognormal 0.4")  # or'
+SIX = "[0, 1, 1, 2, 4, 15]  # or"
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +79,58 @@ def test_the_power_transform_on_a_column_of_integers_with_a_gap(run):
 def test_digits_with_fewer_seeds_and_one_epoch(run):
     text = run("digits", {"seeds=range(5)": "seeds=range(3)", "epochs=10": "epochs=1"})
     assert "Four arms, 3 seeds" in text and "loses" not in text
+
+
+def test_algorithm_1_on_integers_with_one_seed_and_two_blocks(run):
+    edits = {
+        SIX: "[3, 7, 8, 12, 40]  #",
+        "token = torch.tensor([0, 1, 1, 2, 4, 15])": "token = torch.tensor([3, 7, 40])",
+        "torch.randn(120, 128, 1)": "torch.randn(10, 4, 1)",
+        "[32] * 7": "[32]",
+        "arange(3200).split(32)": "arange(320).split(32)",
+        "seed in range(5)": "seed in range(1)",
+    }
+    text = run("algorithm", edits)
+    assert number(stats.yeojohnson_normmax([3.0, 7, 8, 12, 40]), 5) in text
+    assert "Batches of 4 give" in text
+    assert "second-worst" not in text and "compound" not in text
+
+
+def test_algorithm_1_on_a_column_with_a_gap(run):
+    with pytest.raises(ValueError, match="has a gap"):
+        run("algorithm", {SIX: "[3, 7, None, 8]  #"})
+
+
+def test_your_model_with_group_norm_and_a_named_transform(run):
+    edits = {"nn.BatchNorm2d(8)": "nn.GroupNorm(2, 8)", "torch.tanh": '"log"', "=50": "=3"}
+    text = run("your-model", edits)
+    assert float(re.search(r"largest change in a logit: (\S+)", text)[1]) > 0
+    assert "log dropout" in text
+
+
+def test_real_networks_with_another_network_and_an_unknown_layer(run):
+    text = run("real-networks", {'"T5-small"': '"BERT"', "h.6.ln_1": "h.60.ln_1"})
+    assert "The recorded report for BERT" in text
+    assert "GPT-2 has only ['h.0.ln_1'" in text
+
+
+def test_the_gradient_by_hand_with_half_a_step_and_a_floored_curvature(run):
+    edits = {"200, 1.0, 1e-5, 0.4": "50, 0.5, 10.0, 0.4", "1e4 +": "10 +"}
+    text = run("making-it-fast", edits)
+    assert "the kernel agrees" in text
+    assert "error from the mean of u²: under 0.1%" in text
+
+
+def test_two_exponents_where_every_batch_has_a_minimizer(run):
+    text = run("two-exponents", {"0.1, 0.001, 0": "1, 0.5"})
+    assert "gap 0.5: both exponents are" in text and "no minimizer" not in text
+
+
+def test_solutions_need_no_name_from_a_folded_cell(tmp_path):
+    for path in (ROOT / "book").glob("*.ipynb"):
+        cells = [c for c in nbformat.read(path, as_version=4).cells if c.cell_type == "code"]
+        visible = [c.source for c in cells if not FOLDED & set(c.metadata.get("tags", []))]
+        (tmp_path / f"{path.stem}.py").write_text("\n".join(visible), encoding="utf-8")
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", "."]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert result.returncode == 0, result.stdout
