@@ -79,14 +79,17 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          # The first is Colab's, and runs the notebooks. The last builds the book.
+          python-version: |
+            3.13
+            3.11
       - uses: actions/cache/restore@v5
         with:
           path: .data
           key: cifar-10-binary
           fail-on-cache-miss: true
       - run: |
-          python -m venv "$RUNNER_TEMP/colab"
+          python3.13 -m venv "$RUNNER_TEMP/colab"
           "$RUNNER_TEMP/colab/bin/pip" install --extra-index-url "$TORCH_INDEX" -r tools/colab.txt ".[notebooks]"
       - run: make alone KERNEL="$RUNNER_TEMP/colab/bin/python"
 

@@ -84,6 +84,8 @@ class NormalNorm(nn.Module):
     _papers_noise_factor = 0.4
     _checks = _options.CHECKS
     _mode_when_thawed: bool | None = None
+    #: A copy of ``eps``. In some layers that is a property, which torch 2.10 cannot compile.
+    _plain_eps: Any
     _algorithm_1 = staticmethod(dispatch.normalize)
 
     def _set_up(self, options: Mapping[str, Any], device: Device = None) -> None:
@@ -92,6 +94,7 @@ class NormalNorm(nn.Module):
             t for t in (*self._parameters.values(), *self._buffers.values()) if t is not None
         )
         device = next((tensor.device for tensor in tensors), device)
+        self._plain_eps = vars(self).get("eps")
         self._set_default_noise(self._papers_noise_factor)
         self._set_options(_options.DEFAULTS | _options.checked(options))
         self.register_buffer(BUFFER, _options.to_tensor(self, device))
@@ -109,6 +112,8 @@ class NormalNorm(nn.Module):
             value = self._checks[name](name, value)
             self._modules.pop(name, None)  # A user's function may be a module.
         super().__setattr__(name, value)
+        if name == "eps":
+            self._plain_eps = value
         if name == "noise_factor":
             self._noise_is_default = False
         if name in _options.SAVED and (record := self._buffers.get(BUFFER)) is not None:
@@ -166,7 +171,7 @@ class NormalNorm(nn.Module):
         return _variants.normalize(self, run, joined, *arguments)
 
     def _affine(self) -> tuple[Tensor | None, Tensor | None, float]:
-        parameters, eps = self._parameters, self.__dict__["eps"]
+        parameters, eps = self._parameters, self._plain_eps
         if "weight" in parameters and "bias" in parameters:  # This is quicker than the attributes.
             return parameters["weight"], parameters["bias"], eps
         return self.weight, self.bias, eps
@@ -245,7 +250,7 @@ class NormalNorm(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if BUFFER in state["_buffers"]:
-            super().__setstate__(state)
+            super().__setstate__(state | {"_plain_eps": state.get("eps")})
         else:
             super().__setstate__(state := _old_pickles.upgrade_layer(state))
             self._set_up({name: state[name] for name in _options.OPTIONS if name in state})

@@ -57,7 +57,7 @@ class RunningNormalNorm(NormalNorm):
     @property
     def eps(self) -> float:
         """The number that is added to the variance."""
-        value = self.__dict__["eps"]
+        value = self._plain_eps
         return value if torch.compiler.is_compiling() else LayerEpsilon(value, self)
 
     @eps.setter

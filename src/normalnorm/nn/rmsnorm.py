@@ -25,7 +25,7 @@ class _Uncentred(TokenNormalNorm):
     def _normalize_dense(
         self, input: Tensor, pooling: Pooling, override: AffineOverride | None
     ) -> Tensor:
-        weight, _, given_eps = override or (self.weight, None, self.__dict__["eps"])
+        weight, _, given_eps = override or (self.weight, None, self._plain_eps)
         check_dtype(input, None)
         u, dims = input.to(working_dtype(input)), tuple(range(-pooling.size, 0))
         info = torch.finfo(u.dtype)

@@ -15,6 +15,7 @@ from torch.utils.module_tracker import ModuleTracker
 
 from normalnorm.experiments.comparison.code_hashes import short_hash
 from normalnorm.experiments.comparison.training_loop_checks import (
+    ATTACHED,
     Hooks,
     hookable_modules,
     tensors_in,
@@ -70,7 +71,7 @@ class NoiseIsolation(Hooks):
         if not (self.active and layer.training):
             return None
         if torch.compiler.is_compiling():
-            _note_compiled(self)
+            _note_compiled(self.key)
             if isinstance(output, Tensor) and not getattr(layer, "noise_factor", 0):
                 return output + (_draw(output.device) < 0)  # An unused draw would be removed.
         elif is_new and self.saved:
@@ -93,5 +94,5 @@ def _may_be_repeated() -> bool:
 
 
 @untraced
-def _note_compiled(hooks: NoiseIsolation) -> None:
-    hooks.compiled = True
+def _note_compiled(key: str) -> None:
+    ATTACHED[key].compiled = True

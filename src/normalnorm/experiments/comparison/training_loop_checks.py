@@ -16,6 +16,10 @@ from normalnorm.experiments.comparison.code_hashes import hash_array, short_hash
 from normalnorm.nn._torch_private import untraced
 from normalnorm.nn.conversion.find_layers import our_layers
 
+#: The hooks that are attached, by their keys. Torch 2.10 cannot pass an object to a function that
+#: it leaves untraced, so such a function looks its hooks up here.
+ATTACHED: dict[str, Any] = {}
+
 
 class Hooks:
     """A set of hooks that act during one run. Copies of the model share it; pickles do not."""
@@ -32,7 +36,9 @@ class Hooks:
     def attached(self) -> Iterator[Self]:
         """Keep the hooks on the model within this block."""
         with ExitStack() as undo:
-            self.active = True
+            self.active, self.key = True, str(id(self))
+            ATTACHED[self.key] = self
+            undo.callback(ATTACHED.pop, self.key)
             undo.callback(setattr, self, "active", False)
             for handle in self.register():
                 undo.enter_context(handle)
@@ -69,7 +75,7 @@ class ModeCheck(Hooks):
     def on_call(self, name: str, layer: nn.Module, args: Any) -> None:
         if not self.active:
             return
-        _note_mode(self, name, layer.training)
+        _note_mode(self.key, name, layer.training)
         if torch.compiler.is_compiling():
             return
         if layer.training:
@@ -106,9 +112,9 @@ class ModeCheck(Hooks):
 
 
 @untraced
-def _note_mode(check: ModeCheck, name: str, training: bool) -> None:
+def _note_mode(key: str, name: str, training: bool) -> None:
     """Record that a layer ran in a mode. For a compiled layer this happens as it is compiled."""
-    (check.trained if training else check.evaluated).add(name)
+    (ATTACHED[key].trained if training else ATTACHED[key].evaluated).add(name)
 
 
 def _learns(layer: nn.Module) -> bool:

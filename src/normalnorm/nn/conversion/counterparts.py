@@ -105,7 +105,7 @@ def why_not_reverted(layer: Any) -> str | None:
 def revert_layer(layer: Any) -> nn.Module:
     """Turn one of our layers into the plain one, in place."""
     set_class(layer, getattr(layer, "_original", None) or _PLAIN[class_of(layer)])
-    added = "_mode_when_thawed", "_noise_is_default", "_awaits_options"
+    added = "_mode_when_thawed", "_noise_is_default", "_awaits_options", "_plain_eps"
     for name in (*_options.OPTIONS, _options.BUFFER, *ADDED_BUFFERS, *added):
         if hasattr(layer, name):
             delattr(layer, name)
