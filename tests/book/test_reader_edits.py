@@ -134,3 +134,34 @@ def test_solutions_need_no_name_from_a_folded_cell(tmp_path):
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", "."]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert result.returncode == 0, result.stdout
+
+
+def test_related_ideas_with_two_batches(run):
+    text = run("related-ideas", {'"lognormal 0.8", "student-t 5",': '"negative gamma 3",'})
+    assert "| negative gamma 3 " in text and "| bimodal " in text and "student" not in text
+
+
+def test_the_information_game_with_a_weak_signal(run):
+    edits = {"snr = 1\n": "snr = 0.05\n", "snr = 2\n": "snr = 0.5\n", "xi = 0.4": "xi = 2"}
+    text = run("information-game", edits | {"(0.1, 1000, 21)": "(0.001, 100_000, 3)"})
+    assert f"at snr = 0.05. The boxed one, $C = {np.log(1.05) / 2:.4f}$" in text
+    assert "Signal, at snr = 0.5" in text and "$\\xi = 2$, where snr = 0.4" in text
+
+
+def test_measuring_information_with_other_pairs_and_a_shape_with_no_density(run):
+    edits = {
+        '{"normal": normal, "cross": cross, "after a ReLU": relu}': '{"mine": normal}',
+        '"uniform", "Laplace", "exponential", "bimodal"': '"binary"',
+        ', "ksg": "KSG"': "",
+        "(1, 2, 4, 7, 10)": "(1, 2)",
+    }
+    text = run("measuring-information", edits)
+    assert re.search(r"\| binary +\| +−∞ \|.*\| −∞ +\|", text) and "nan" not in text
+    assert re.search(r"error on any pair is 0\.0\d\d \(Gaussian\), 0\.0\d\d \(Binned\)\.", text)
+
+
+@pytest.mark.parametrize("old", ['"banana"', '"ring"'])
+def test_an_unknown_density_lists_the_known_ones(run, old):
+    edits = {old: '"moons"', "10_000, rng": "100, rng"}
+    with pytest.raises(KeyError, match=r"no 'moons'\. Choose from 'banana', 'ring'"):
+        run("iterative-gaussianization", edits)

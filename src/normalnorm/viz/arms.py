@@ -55,6 +55,8 @@ def gain_plot(runs: Runs) -> Figure:
 
 
 def _against_batchnorm(runs: Runs) -> dict[str, Comparison]:
+    if len(runs["BatchNorm"]) < 2:
+        raise ValueError("A gain's interval needs two seeds or more.")
     scores = as_scores(runs)
     scores.require_finished()
     return {arm: comparison for (arm, _), comparison in scores.comparisons().items()}
