@@ -108,6 +108,7 @@ record: $(READY) $(INTEROP)/.installed ## Write src/normalnorm/recorded: the stu
 	$(INTEROP)/bin/python -m pytest interop --record
 	$(INTEROP)/bin/python benchmarks/subclasses.py --record src/normalnorm/recorded/subclasses.json
 	$(INTEROP)/bin/python benchmarks/fine_tuning.py --record src/normalnorm/recorded/fine-tuning.json
+	$(INTEROP)/bin/python benchmarks/exported.py --record src/normalnorm/recorded/exported.json
 
 networks: $(READY) ## Diagnose six pretrained networks anew (downloads 1.7 GB), and time diagnose
 	$(BIN)/python -m pip install -e ".[networks]"
