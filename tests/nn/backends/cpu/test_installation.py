@@ -10,6 +10,7 @@ from pathlib import Path
 import numba
 import pytest
 import torch
+from numba.core.compiler_lock import global_compiler_lock
 
 import normalnorm
 from normalnorm.nn import BatchNormalNorm2d
@@ -110,10 +111,16 @@ def test_one_line_says_that_kernels_are_compiling_and_none_that_they_are_cached(
     assert cold.count("compiling") == 1 and not warm
 
 
-def test_numba_can_still_leave_out_a_helpers_entry_point():
-    for options, has_one in ({"no_cfunc_wrapper": False}, True), (HELPER_OPTIONS, False):
-        (code,) = numba.njit("int64()", **options)(lambda: 1).inspect_llvm().values()
-        assert ("@cfunc." in code) == has_one
+@pytest.mark.parametrize("is_helper", [False, True])
+def test_numba_can_still_leave_a_helper_unoptimized_and_without_machine_code(is_helper):
+    options = HELPER_OPTIONS if is_helper else {"no_cfunc_wrapper": False}
+    (result,) = numba.njit("int64(int64)", **options)(lambda n: n + n).overloads.values()
+    with global_compiler_lock:
+        address = result.library.get_pointer_to_function(result.fndesc.mangled_name)
+    code = result.library.get_llvm_str()
+    assert ("@cfunc." in code) != is_helper
+    assert ("shl" in code) != is_helper  # The optimizer turns the sum into a shift.
+    assert bool(address) != is_helper
 
 
 def test_without_numba_the_layers_use_the_reference():

@@ -12,11 +12,46 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from normalnorm._progress import in_notebook, progress_bar
 
+
+class _LinkOnlyLibrary(JITCodeLibrary):
+    """A helper's LLVM code, which is only ever linked into a kernel and optimized there."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _HelperCompiler(Compiler):
+    """Compiles a helper to LLVM code and no further, which saves two fifths of a cold start.
+
+    Numba would optimize each of a hundred helpers and make its machine code, which nothing calls.
+    """
+
+    def compile_extra(self, func: Any) -> Any:
+        context = self.state.targetctx = self.state.targetctx.subtarget()
+        self.state.library = _LinkOnlyLibrary(context.codegen(), func.__qualname__)
+        # Numba indexes a function by its entry point, so each needs a distinct built-in as one.
+        context.get_executable = lambda *_: [].copy
+        return super().compile_extra(func)
+
+
 #: A kernel's helpers compile faster with no C entry point, reference counts or array rewrites.
-HELPER_OPTIONS = {"no_cfunc_wrapper": True, "_nrt": False, "no_rewrites": True}
+HELPER_OPTIONS = {
+    "pipeline_class": _HelperCompiler,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+    "no_rewrites": True,
+}
 
 _NOTICE = "normalnorm is compiling its CPU kernels. This takes some seconds, the first time only."
 
