@@ -101,7 +101,6 @@ gpu: $(READY) ## On a GPU: run its tests and its benchmark, and write their reco
 record: $(READY) $(INTEROP)/.installed ## Write src/normalnorm/recorded: the studies' missing runs, and the benchmarks anew
 	$(BIN)/normalnorm study all --out src/normalnorm/recorded/studies
 	$(BIN)/python benchmarks/layers.py --record src/normalnorm/recorded/layers.json
-	$(BIN)/python benchmarks/layers.py --only without_kernels --record src/normalnorm/recorded/without-kernels.json
 	$(BIN)/python benchmarks/flows.py --record src/normalnorm/recorded/flows.json
 	$(BIN)/python benchmarks/gpu_kernels.py --record src/normalnorm/recorded/gpu-kernels.json
 	$(INTEROP)/bin/python -m normalnorm.experiments.fine_tuning src/normalnorm/recorded/fine-tuned

@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
@@ -154,13 +153,12 @@ def time_backends(rounds: int) -> Iterator[Row]:
 
 
 def time_without_kernels(rounds: int) -> Iterator[Row]:
-    """Seconds of CPU time with ``backend="reference"``, and what it saves ÷ the input."""
+    """Nanoseconds a value with ``backend="reference"``, and what it saves ÷ the input."""
     for case in "batch", "layer", "group", *NOISE_ALONE:
         for shape in shapes(case):
             plain, layer, u = make_case(case, shape, "reference")
             calls = {"torch": both_passes(plain, u), "reference": both_passes(layer, u)}
-            row = race(calls, max(2, rounds // 2), clock=time.process_time)
-            yield {"case": case, "shape": shape, "saved": saved(layer, u)} | row
+            yield race_layers(case, u, calls, max(2, rounds // 2)) | {"saved": saved(layer, u)}
 
 
 def time_large_batches(rounds: int) -> Iterator[Row]:
@@ -250,8 +248,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="three rounds in place of eleven")
     parser.add_argument("--only", nargs="+", choices=TABLES, help="measure only these tables")
     arguments = parser.parse_args()
-    alone = arguments.only == ["without_kernels"]  # This table has a record of its own.
-    if arguments.record and (arguments.quick or (arguments.only and not alone)):
+    if arguments.record and (arguments.quick or arguments.only):
         parser.error("a record needs the whole benchmark: leave out --quick and --only")
 
     record: Row = describe_run("layers", "numba") | {"version": 2}
