@@ -18,13 +18,14 @@ from normalnorm.nn._backends.cpu.numba_private import HELPER_OPTIONS
 
 # Each line of output says whether a kernel came from the cache. This one is quick to compile.
 LOAD = """
-import os, pathlib, torch
+import gc, os, pathlib, torch
 from normalnorm.nn._backends.cpu import launch, noise
 from normalnorm.nn._backends.fused_operator import Call, draws
 
 def load():
     launch._compiled.cache_clear()
     assert 0.9 < draws(Call(1, 1, 9999, 0, False), torch.empty(9999), torch.tensor(0)).std() < 1.1
+    assert gc.isenabled()
     print("cached" if launch._compiled("draw").cache_hits else "compiled")
 """
 

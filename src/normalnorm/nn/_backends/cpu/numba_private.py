@@ -5,9 +5,10 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -70,10 +71,10 @@ def compile_callback(function: Any, signature: Any, **options: Any) -> Any:
         if stored != digest(folder.glob(pattern)).encode():
             for path in folder.glob(pattern):
                 path.unlink(missing_ok=True)
-        with contextlib.nullcontext() if any(folder.glob(pattern)) else _notice():
+        with contextlib.nullcontext() if any(folder.glob(pattern)) else _compiling():
             callback = numba.cfunc(signature, cache=True, **options)(function)
     except (OSError, RuntimeError):  # There is no folder to write in, or no room in it.
-        with _notice():
+        with _compiling():
             return numba.cfunc(signature, **options)(function)
     if not callback.cache_hits:
         with contextlib.suppress(OSError):
@@ -81,9 +82,20 @@ def compile_callback(function: Any, signature: Any, **options: Any) -> Any:
     return callback
 
 
-def _notice() -> contextlib.AbstractContextManager[Any]:
-    """Say that kernels are compiling: in a notebook while it lasts, and elsewhere once."""
-    return progress_bar(bar_format=_NOTICE) if in_notebook() else _print_once()
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """Say that kernels are compiling: in a notebook while it lasts, and elsewhere once.
+
+    The garbage collector waits meanwhile, since its passes over Numba's objects are slow.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with progress_bar(bar_format=_NOTICE) if in_notebook() else _print_once():
+            yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @functools.cache
