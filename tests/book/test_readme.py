@@ -41,6 +41,9 @@ def test_local_links_lead_to_files():
         ("deep", "resnet18-both", "resnet18-plain"),
         ("deep", "resnet18-noise-alone", "resnet18-plain"),
         ("deep", "resnet18-transform-alone", "resnet18-plain"),
+        ("rough-start", "rough-both", "rough-plain"),
+        ("rough-start", "rough-noise-alone", "rough-plain"),
+        ("rough-start", "rough-transform-alone", "rough-plain"),
         ("augmented", "augmented-both", "augmented-plain"),
         ("full-data", "full-both", "full-batchnorm"),
         ("fine-tuned", "both", "plain"),
@@ -53,6 +56,11 @@ def test_the_gains_are_the_recorded_ones(study, arm, baseline):
         found = fine_tuning.results(RECORDED / study).comparisons()
     mean, low, high = (number(value, 1) for value in found[arm, baseline].estimate)
     assert f"{mean} ({low} to {high})" in PROSE.replace(" points", "")
+
+
+def test_the_drift_is_the_recorded_one():
+    r2 = Results(STUDIES["rough-start"], RECORDED / "studies").r2_by_step("rough-plain")
+    assert f"is {r2[80].mean():.2f} after one epoch and {r2[4800].mean():.2f} at the end" in PROSE
 
 
 def test_the_costs_are_the_recorded_ones():

@@ -1,4 +1,7 @@
+import json
 import statistics
+
+import pytest
 
 from normalnorm.experiments import STUDIES, Results
 from normalnorm.experiments.studies.jobs import list_jobs
@@ -42,3 +45,24 @@ def test_the_deep_studies_have_the_recipe_that_the_search_chose_and_it_is_steady
     }
     assert again.training_accuracy(repeated).min() >= FITTED
     assert statistics.stdev([*search.accuracy(best), *again.accuracy(repeated)]) <= 1
+
+
+def test_the_rough_start_lasts_as_long_as_its_plain_network_needed_to_fit():
+    search = Results(STUDIES["rough-start-length"], RECORDED / "studies", "training_score")
+    [tried] = search.study.arms
+    assert search.accuracy(tried.name).min() >= FITTED
+    assert {arm.options["epochs"] for arm in STUDIES["rough-start"].arms} == {
+        tried.options["epochs"]
+    }
+
+
+def test_results_compare_the_score_that_is_named():
+    def stored(arm):
+        paths = sorted((RECORDED / "studies").glob(f"{arm}-seed?.json"))
+        return [json.loads(p.read_bytes())["probes"]["score_without_noise"] for p in paths]
+
+    pairs = zip(stored("rough-both"), stored("rough-plain"), strict=True)
+    expected = [100 * (ours["accuracy"] - plain["accuracy"]) for ours, plain in pairs]
+    results = Results(STUDIES["rough-start"], RECORDED / "studies", "score_without_noise")
+    found = results.comparisons()["rough-both", "rough-plain"].differences
+    assert list(found) == pytest.approx(expected)

@@ -129,12 +129,15 @@ def _augmented_recipe() -> Study:
 
 _WIDER = Arm("rough-wider-plain", _ROUGH | {"width": 16}, range(1, 4), r2_steps=_WHOLE_RUN)
 
-#: The studies above whose arms are settled, in the order in which they are to be run. Each moves
-#: to ``STUDIES`` once it has all of its records and a chapter that reads them.
-LONG_STUDIES = {
+#: The studies above that have all of their records, and so belong to ``STUDIES``.
+ROUGH_STUDIES = {
     "rough-start-length": _rough_start_length(),
     "rough-start": _rough_start(),
     "early-drift": _early_drift(),
-    "wider": Study("Does a wider network heal too?", (_WIDER,)),
+}
+
+#: The studies above whose arms are settled, but whose runs are not all made.
+LONG_STUDIES = {
     "augmented-recipe": _augmented_recipe(),
+    "wider": Study("Does a wider network heal too?", (_WIDER,)),
 }

@@ -22,6 +22,7 @@ from typing import Any
 from normalnorm.experiments.comparison.default_arms import PAIRS, PARTS
 from normalnorm.experiments.studies.arms import ARMS
 from normalnorm.experiments.studies.jobs import Arm, Study
+from normalnorm.experiments.studies.long_plan import ROUGH_STUDIES
 from normalnorm.training.recipe import PRESETS
 
 Options = Mapping[str, Any]
@@ -292,4 +293,5 @@ STUDIES: dict[str, Study] = {
         _grid("resnet18", _DEEP, (0.01, 0.03, 0.1)),
     ),
     **deep_studies(lr=0.1, weight_decay=0.005),
+    **ROUGH_STUDIES,
 }

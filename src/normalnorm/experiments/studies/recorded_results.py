@@ -21,6 +21,12 @@ from normalnorm.training.records import Record
 class Results(Scores):
     """Holds the stored records of a study's runs, and compares their final accuracies.
 
+    Args:
+        study: The study.
+        folder: Where its records are.
+        score: Which of a record's final scores is the accuracy. The studies of a rough start also
+            have ``"score_without_noise"`` and ``"training_score"``.
+
     Attributes:
         study: The study.
         records: Each arm's records, in the order of its seeds.
@@ -29,13 +35,13 @@ class Results(Scores):
         FileNotFoundError: If a run has no record in the folder.
     """
 
-    def __init__(self, study: Study, folder: Path | str) -> None:
+    def __init__(self, study: Study, folder: Path | str, score: str = "score") -> None:
         self.study = study
         self.records: dict[str, list[Record]] = {
             arm.name: [Job(arm, seed).read(Path(folder)) for seed in arm.seeds]
             for arm in study.arms
         }
-        runs = (_run(arm, record) for arm, records in self.records.items() for record in records)
+        runs = (_run(arm, each, score) for arm, records in self.records.items() for each in records)
         super().__init__(runs, study.comparisons)
 
     def accuracy(self, arm: str) -> Array:
@@ -121,13 +127,13 @@ class Results(Scores):
         return [[reduce(getitem, keys, layer) for layer in layers] for layers in runs]
 
 
-def accuracy(record: Record) -> float:
+def accuracy(record: Record, score: str = "score") -> float:
     """Return one run's final accuracy in percent, or NaN if it diverged."""
-    return 100 * record.probes["score"]["accuracy"] if record.status == "finished" else np.nan
+    return 100 * record.probes[score]["accuracy"] if record.status == "finished" else np.nan
 
 
-def _run(arm: str, record: Record) -> Run:
+def _run(arm: str, record: Record, score: str = "score") -> Run:
     per_epoch = record.probes.get("cpu_seconds_per_epoch")
     seconds = record.seconds if per_epoch is None else per_epoch * record.recipe.epochs
     failure = None if record.status == "finished" else "it diverged"
-    return Run(arm, record.recipe.seed, accuracy(record), seconds, failure)
+    return Run(arm, record.recipe.seed, accuracy(record, score), seconds, failure)
