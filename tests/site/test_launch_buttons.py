@@ -23,6 +23,7 @@ def test_the_buttons_show_only_if_there_is_an_address(site):
 def test_an_address_gives_binder_and_a_colab_copy_that_installs_itself(build, tmp_path):
     config = yaml.safe_load((ROOT / "_config.yml").read_bytes())
     config["repository"]["url"] = "https://github.com/OWNER/NAME"
+    del config["sphinx"]["config"]["redirects"]  # Their pages are not in this book.
     (tmp_path / "_config.yml").write_text(yaml.safe_dump(config))
     (tmp_path / "_toc.yml").write_text("format: jb-book\nroot: book/intro\n")
     for name in ("_ext", "_static"):
