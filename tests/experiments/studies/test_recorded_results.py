@@ -95,3 +95,6 @@ def test_tuning_prefers_a_recipe_that_fits_and_passes_over_one_that_diverged(tmp
     assert rank_recipes(results) == ["b", "d", "a"]
     results.records["a"][0].curves.train_accuracy[-1] = 0.99
     assert rank_recipes(results) == ["a", "b", "d"]
+    results.records["a"][0].probes["training_score"] = {"accuracy": 0.98}
+    results.records["d"][0].probes["training_score"] = {"accuracy": 0.99}
+    assert rank_recipes(results) == ["d", "b", "a"]
