@@ -165,3 +165,18 @@ def test_an_unknown_density_lists_the_known_ones(run, old):
     edits = {old: '"moons"', "10_000, rng": "100, rng"}
     with pytest.raises(KeyError, match=r"no 'moons'\. Choose from 'banana', 'ring'"):
         run("iterative-gaussianization", edits)
+
+
+def test_no_angles_ask_for_one(run):
+    edits = {"[0.8, 0.4, 1.1, 0.6, 1.3, 0.3, 0.9, 0.5]": "[]"}
+    with pytest.raises(ValueError, match="at least one angle"):
+        run("iterative-gaussianization", edits)
+
+
+def test_a_prior_that_allows_negative_matter(run):
+    text = run("parametric-gaussianization", {"[0.0, -2.5]": "[-0.5, -2.5]"})
+    by_grid, by_flow = (
+        float(re.search(rf"\| {method} +\| +(\S+)", text)[1])
+        for method in ("quadrature", "flow, new draws")
+    )
+    assert by_flow == pytest.approx(by_grid, abs=0.05)

@@ -42,7 +42,7 @@ def learning_curves(runs: Runs) -> Figure:
         for ax, values in (left, loss), (right, accuracy):
             ax.plot(epochs, values, color=colour(name), lw=0.6, alpha=0.45)
             ax.plot(epochs, values.mean(1), color=colour(name), label=name, zorder=3)
-            ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     left.set(title="Training loss, nats", xlabel="epoch")
     right.set(title="Test accuracy, %", xlabel="epoch")
     fig.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=len(runs))
