@@ -22,9 +22,9 @@ Gaussian shape in its first epoch, so the transform has something to mend there.
 
 1. ``augmented-recipe`` tries the plain network at two rates and two decays, on the validation
    split. The most accurate recipe that fits is chosen, or the most accurate if none fits.
-2. With that recipe the whole layer is tried at noise factors of 0.1, 0.2 and 0.4, on the validation
-   split. The most accurate is chosen, and serves the noise alone too.
-3. The four default arms then run with seeds 1 to 3, and have the four default comparisons.
+2. With that recipe ``augmented-strength`` tries the whole layer at noise factors of 0.1, 0.2 and
+   0.4, on the validation split. The most accurate is chosen, and serves the noise alone too.
+3. ``augmented-long`` has the four default arms and their four comparisons, with seeds 1 to 3.
 """
 
 from itertools import product
@@ -50,8 +50,10 @@ _ROUGH: dict[str, Any] = _NARROW | {
     "epochs": 60,
 }
 _AUGMENTED = _NARROW | {"model": "resnet18", "train_size": 5120, "augment": True, "epochs": 120}
+#: With the rate and decay that ``augmented-recipe`` chose.
+_AUGMENTED_TUNED = _AUGMENTED | {"lr": 0.1, "weight_decay": 0.0005}
 
-#: The steps in an epoch of the rough start.
+#: The steps in an epoch, which are as many in the rough start as in the augmented studies.
 STEPS_PER_EPOCH = _ROUGH["train_size"] // _ROUGH["batch_size"]
 _FIRST_EPOCH = (0, 1, 2, 5, 10, 20, 40, STEPS_PER_EPOCH)
 _WHOLE_RUN = (
@@ -127,6 +129,27 @@ def _augmented_recipe() -> Study:
     return Study("Which rate and weight decay suit long training with crops and flips?", arms)
 
 
+def _augmented_strength() -> Study:
+    options = _AUGMENTED_TUNED | ARMS["both"] | {"validation": True}
+    arms = tuple(
+        Arm(f"tune-augmented-noise-{factor}", options | {"noise_factor": factor}, range(1))
+        for factor in (0.1, 0.2, 0.4)
+    )
+    return Study("How strong should the noise be beside crops and flips?", arms)
+
+
+def _augmented_long() -> Study:
+    changes = {"plain": ARMS["BatchNorm"], "transform-alone": ARMS["transform alone"]}
+    steps = tuple(STEPS_PER_EPOCH * epoch for epoch in (0, 1, 3, 10, 30, 60, 120))
+    return Study(
+        "Does the layer help beside crops and flips, when both are tuned and training is long?",
+        tuple(
+            Arm(f"augmented-long-{name}", _AUGMENTED_TUNED | change, range(1, 4), r2_steps=steps)
+            for name, change in changes.items()
+        ),
+    )
+
+
 _WIDER = Arm("rough-wider-plain", _ROUGH | {"width": 16}, range(1, 4), r2_steps=_WHOLE_RUN)
 
 #: The studies above that have all of their records, and so belong to ``STUDIES``.
@@ -139,5 +162,7 @@ ROUGH_STUDIES = {
 #: The studies above whose arms are settled, but whose runs are not all made.
 LONG_STUDIES = {
     "augmented-recipe": _augmented_recipe(),
+    "augmented-strength": _augmented_strength(),
+    "augmented-long": _augmented_long(),
     "wider": Study("Does a wider network heal too?", (_WIDER,)),
 }
