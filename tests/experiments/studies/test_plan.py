@@ -56,6 +56,23 @@ def test_the_rough_start_lasts_as_long_as_its_plain_network_needed_to_fit():
     }
 
 
+def test_the_long_augmented_study_has_the_recipe_and_the_noise_that_the_searches_chose():
+    def winner(study, least_fit):
+        paths = [job.path(RECORDED / "studies") for job in list_jobs(PLANNED[study].arms)]
+        runs = [json.loads(path.read_bytes()) for path in paths]
+        fitted = [r for r in runs if r["probes"]["training_score"]["accuracy"] >= least_fit]
+        return max(fitted, key=lambda r: r["probes"]["score"]["accuracy"])["recipe"]
+
+    recipe, noisy = winner("augmented-recipe", 0.99), winner("augmented-strength", 0)
+    final = PLANNED["augmented-long"].arms
+    assert {
+        (job.recipe.lr, job.recipe.weight_decay, job.recipe.epochs)
+        for job in list_jobs(final + PLANNED["augmented-strength"].arms)
+    } == {(recipe["lr"], recipe["weight_decay"], 120)}
+    factors = [arm.options.get("noise_factor") for arm in final]
+    assert factors == [None, 0, noisy["noise_factor"], noisy["noise_factor"]]
+
+
 def test_results_compare_the_score_that_is_named():
     def stored(arm):
         paths = sorted((RECORDED / "studies").glob(f"{arm}-seed?.json"))

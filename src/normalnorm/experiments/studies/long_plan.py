@@ -30,6 +30,7 @@ Gaussian shape in its first epoch, so the transform has something to mend there.
 from itertools import product
 from typing import Any
 
+from normalnorm.experiments.comparison.default_arms import PAIRS
 from normalnorm.experiments.studies.arms import ARMS
 from normalnorm.experiments.studies.jobs import Arm, Study
 
@@ -139,14 +140,22 @@ def _augmented_strength() -> Study:
 
 
 def _augmented_long() -> Study:
-    changes = {"plain": ARMS["BatchNorm"], "transform-alone": ARMS["transform alone"]}
+    chosen = {"noise_factor": 0.2}  # By ``augmented-strength``.
+    changes = {
+        "plain": ARMS["BatchNorm"],
+        "transform alone": ARMS["transform alone"],
+        "noise alone": ARMS["noise alone"] | chosen,
+        "both": ARMS["both"] | chosen,
+    }
+    names = {part: f"augmented-long-{part.replace(' ', '-')}" for part in changes}
     steps = tuple(STEPS_PER_EPOCH * epoch for epoch in (0, 1, 3, 10, 30, 60, 120))
     return Study(
         "Does the layer help beside crops and flips, when both are tuned and training is long?",
         tuple(
-            Arm(f"augmented-long-{name}", _AUGMENTED_TUNED | change, range(1, 4), r2_steps=steps)
-            for name, change in changes.items()
+            Arm(names[part], _AUGMENTED_TUNED | change, range(1, 4), r2_steps=steps)
+            for part, change in changes.items()
         ),
+        tuple((names[arm], names[baseline]) for arm, baseline in PAIRS),
     )
 
 
