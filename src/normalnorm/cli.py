@@ -76,12 +76,11 @@ def _study(
     quiet: bool,
 ) -> int:
     from normalnorm.experiments.studies.jobs import list_jobs, run_jobs, select_jobs
-    from normalnorm.experiments.studies.long_plan import LONG_STUDIES
     from normalnorm.experiments.studies.plan import GPU_STUDIES, STUDIES
     from normalnorm.experiments.studies.report import overview, summary
 
     out = out.expanduser()
-    known = STUDIES | LONG_STUDIES | GPU_STUDIES
+    known = STUDIES | GPU_STUDIES
     if name is None:
         print(overview(known, out))
         return 0

@@ -63,6 +63,7 @@ def test_a_study_from_end_to_end(command, tmp_path):
     assert results.accuracy("plain")[0] == 100 * direct.curves.held_out_accuracy[-1]
     gain = (results.accuracy("ours") - results.accuracy("plain")).mean()
     assert f"ours minus plain: {gain:+z.2f}" in printed
+    assert f"  plain  {results.accuracy('plain')[0]:.2f}% " in printed
     assert results.probe("ours", "after", "joint_r2").shape == (2, 4)
     r2 = results.channels("ours", "after", "r2")
     assert len(r2) == 2 * (2 + 4 + 8 + 8)

@@ -5,12 +5,11 @@ import pytest
 
 from normalnorm.experiments import STUDIES, Results
 from normalnorm.experiments.studies.jobs import list_jobs
-from normalnorm.experiments.studies.long_plan import LONG_STUDIES
 from normalnorm.experiments.studies.plan import GPU_STUDIES
 from normalnorm.experiments.studies.tuning import FITTED, rank_recipes
 from normalnorm.recorded import RECORDED
 
-PLANNED = STUDIES | LONG_STUDIES | GPU_STUDIES
+PLANNED = STUDIES | GPU_STUDIES
 ARMS = [arm for study in PLANNED.values() for arm in study.arms]
 
 

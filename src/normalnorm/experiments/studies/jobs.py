@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,9 @@ import torch
 from joblib import cpu_count
 
 from normalnorm._support.argument_checks import check_choice
+from normalnorm.experiments.comparison.default_arms import PAIRS, PARTS
 from normalnorm.experiments.runner import run_arms
+from normalnorm.experiments.studies.arms import ARMS
 from normalnorm.experiments.studies.final_evaluation import shared_data
 from normalnorm.experiments.studies.monitor import Monitor
 from normalnorm.training.recipe import Recipe
@@ -52,6 +54,26 @@ class Study(NamedTuple):
     question: str
     arms: tuple[Arm, ...]
     comparisons: tuple[tuple[str, str], ...] = ()
+
+
+def four_arms(question: str, template: Arm, **layer_options: Any) -> Study:
+    """Plan the arms and the comparisons that ``compare`` makes, for one of our recipes.
+
+    Args:
+        question: What the study asks.
+        template: What the arms share. Its name is the start of theirs.
+        layer_options: For the three arms with our layer. A part that an arm turns off stays off.
+    """
+    arms = {
+        part: replace(
+            template,
+            name=f"{template.name}-{part.replace(' ', '-')}",
+            options={**template.options, **({} if part == "plain" else layer_options), **changes},
+        )
+        for part, changes in zip(PARTS, ARMS.values(), strict=True)
+    }
+    pairs = tuple((arms[arm].name, arms[baseline].name) for arm, baseline in PAIRS)
+    return Study(question, tuple(arms.values()), pairs)
 
 
 class Job(NamedTuple):

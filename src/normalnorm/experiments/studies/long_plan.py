@@ -30,9 +30,8 @@ Gaussian shape in its first epoch, so the transform has something to mend there.
 from itertools import product
 from typing import Any
 
-from normalnorm.experiments.comparison.default_arms import PAIRS
 from normalnorm.experiments.studies.arms import ARMS
-from normalnorm.experiments.studies.jobs import Arm, Study
+from normalnorm.experiments.studies.jobs import Arm, Study, four_arms
 
 _NARROW: dict[str, Any] = {
     "data": "cifar10",
@@ -140,38 +139,23 @@ def _augmented_strength() -> Study:
 
 
 def _augmented_long() -> Study:
-    chosen = {"noise_factor": 0.2}  # By ``augmented-strength``.
-    changes = {
-        "plain": ARMS["BatchNorm"],
-        "transform alone": ARMS["transform alone"],
-        "noise alone": ARMS["noise alone"] | chosen,
-        "both": ARMS["both"] | chosen,
-    }
-    names = {part: f"augmented-long-{part.replace(' ', '-')}" for part in changes}
     steps = tuple(STEPS_PER_EPOCH * epoch for epoch in (0, 1, 3, 10, 30, 60, 120))
-    return Study(
+    return four_arms(
         "Does the layer help beside crops and flips, when both are tuned and training is long?",
-        tuple(
-            Arm(names[part], _AUGMENTED_TUNED | change, range(1, 4), r2_steps=steps)
-            for part, change in changes.items()
-        ),
-        tuple((names[arm], names[baseline]) for arm, baseline in PAIRS),
+        Arm("augmented-long", _AUGMENTED_TUNED, range(1, 4), r2_steps=steps),
+        noise_factor=0.2,  # What ``augmented-strength`` chose.
     )
 
 
 _WIDER = Arm("rough-wider-plain", _ROUGH | {"width": 16}, range(1, 4), r2_steps=_WHOLE_RUN)
 
-#: The studies above that have all of their records, and so belong to ``STUDIES``.
-ROUGH_STUDIES = {
+#: This module's part of ``STUDIES``.
+LONG_STUDIES = {
     "rough-start-length": _rough_start_length(),
     "rough-start": _rough_start(),
     "early-drift": _early_drift(),
-}
-
-#: The studies above whose arms are settled, but whose runs are not all made.
-LONG_STUDIES = {
+    "wider": Study("Does a wider network heal too?", (_WIDER,)),
     "augmented-recipe": _augmented_recipe(),
     "augmented-strength": _augmented_strength(),
     "augmented-long": _augmented_long(),
-    "wider": Study("Does a wider network heal too?", (_WIDER,)),
 }

@@ -15,14 +15,12 @@ The studies of a rough start, and of augmentation to the end, are planned in :mo
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from normalnorm.experiments.comparison.default_arms import PAIRS, PARTS
 from normalnorm.experiments.studies.arms import ARMS
-from normalnorm.experiments.studies.jobs import Arm, Study
-from normalnorm.experiments.studies.long_plan import ROUGH_STUDIES
+from normalnorm.experiments.studies.jobs import Arm, Study, four_arms
+from normalnorm.experiments.studies.long_plan import LONG_STUDIES
 from normalnorm.training.recipe import PRESETS
 
 Options = Mapping[str, Any]
@@ -206,25 +204,6 @@ def _full_data() -> Study:
     return Study("What happens on all of the training images?", arms, comparisons)
 
 
-def _four_arms(
-    prefix: str, options: Options, seeds: int, ours: Options | None = None
-) -> tuple[tuple[Arm, ...], tuple[tuple[str, str], ...]]:
-    """Return the arms and the comparisons that ``compare`` makes, for one of our recipes."""
-    names = {part: f"{prefix}-{part.replace(' ', '-')}" for part in PARTS}
-    arms = tuple(
-        _arm(
-            name,
-            options,
-            changes,
-            {} if changes is _PLAIN else ours or {},
-            seeds=seeds,
-            inspected=True,
-        )
-        for name, changes in zip(names.values(), ARMS.values(), strict=True)
-    )
-    return arms, tuple((names[arm], names[baseline]) for arm, baseline in PAIRS)
-
-
 def deep_studies(lr: float, weight_decay: float) -> dict[str, Study]:
     """Plan the deep network's studies for the rate and decay that ``deep-recipe`` chose.
 
@@ -234,7 +213,10 @@ def deep_studies(lr: float, weight_decay: float) -> dict[str, Study]:
     recipe = {**_DEEP, "lr": lr, "weight_decay": weight_decay}
     again = {**recipe, **_PLAIN, "validation": True}
     steadiness = Arm(f"tune-steady-{lr}-{weight_decay}", again, range(101, 104))
-    arms, pairs = _four_arms("resnet18", recipe, 10)
+    question, arms, pairs = four_arms(
+        "What does the work in a deep network that fits?",
+        _arm("resnet18", recipe, seeds=10, inspected=True),
+    )
     rivals = tuple(
         _arm(f"resnet18-{name}", recipe, *changes, seeds=5, inspected=True)
         for name, *changes in (
@@ -246,27 +228,26 @@ def deep_studies(lr: float, weight_decay: float) -> dict[str, Study]:
     pairs += tuple((rival.name, "resnet18-plain") for rival in rivals)
     return {
         "deep-steadiness": Study("Is the deep network's recipe steady?", (steadiness,)),
-        "deep": Study("What does the work in a deep network that fits?", arms + rivals, pairs),
-        "augmented": Study(
-            "And with crops and flips?", *_four_arms("augmented", {**recipe, "augment": True}, 4)
+        "deep": Study(question, arms + rivals, pairs),
+        "augmented": four_arms(
+            "And with crops and flips, if nothing else changes?",
+            _arm("augmented", recipe, {"augment": True}, seeds=4, inspected=True),
         ),
     }
 
 
-_PAPER_ARMS, _PAPER_PAIRS = _four_arms(
+_PAPER = Arm(
     "paper-bf16",
     {**PRESETS["paper-exact"], "mixed_precision": True, "held_out_size": 512},
-    6,
-    {"backend": "compiled"},
+    range(1, 7),
+    inspected=True,
+    r2_steps=tuple(50_000 // 128 * epoch for epoch in (0, 1, 3, 10, 60, 120, 200)),
 )
-_PAPER_STEPS = tuple(50_000 // 128 * epoch for epoch in (0, 1, 3, 10, 60, 120, 200))
 
 #: Studies that need a GPU. ``normalnorm study all`` leaves them out.
 GPU_STUDIES: dict[str, Study] = {
-    "paper": Study(
-        "What does the work in the paper's own ResNet-18?",
-        tuple(replace(arm, r2_steps=_PAPER_STEPS) for arm in _PAPER_ARMS),
-        _PAPER_PAIRS,
+    "paper": four_arms(
+        "What does the work in the paper's own ResNet-18?", _PAPER, backend="compiled"
     )
 }
 
@@ -293,5 +274,5 @@ STUDIES: dict[str, Study] = {
         _grid("resnet18", _DEEP, (0.01, 0.03, 0.1)),
     ),
     **deep_studies(lr=0.1, weight_decay=0.005),
-    **ROUGH_STUDIES,
+    **LONG_STUDIES,
 }

@@ -24,8 +24,8 @@ class Results(Scores):
     Args:
         study: The study.
         folder: Where its records are.
-        score: Which of a record's final scores is the accuracy. The studies of a rough start also
-            have ``"score_without_noise"`` and ``"training_score"``.
+        score: Which of a record's final scores is the accuracy. The studies from ``rough-start``
+            on also have ``"score_without_noise"`` and ``"training_score"``.
 
     Attributes:
         study: The study.

@@ -13,7 +13,7 @@ def overview(studies: Mapping[str, Study], folder: Path) -> str:
     lines = []
     for name, study in studies.items():
         done = [job.path(folder).exists() for job in list_jobs(study.arms)]
-        lines.append(f"{name:<19}{sum(done):>3} of {len(done):<3} {study.question}")
+        lines.append(f"{name:<18} {sum(done):>3} of {len(done):<3} {study.question}")
     return "\n".join(lines)
 
 
@@ -25,11 +25,13 @@ def summary(studies: Iterable[Study], finished: list[Job], folder: Path) -> str:
         records = {job.path(folder): job.read(folder) for job in jobs if job in finished}
         if records:
             lines += ["", study.question]
+        width = max(len(arm.name) for arm in study.arms)
         for arm in study.arms:
             paths = (Job(arm, seed).path(folder) for seed in arm.seeds)
             scores = [f"{accuracy(records[path]):.2f}%" for path in paths if path in records]
             if scores:
-                lines.append(f"  {arm.name:<29}{' '.join(scores).replace('nan%', 'diverged')}")
+                listed = " ".join(scores).replace("nan%", "diverged")
+                lines.append(f"  {arm.name:<{width}}  {listed}")
         if sum(record.status == "finished" for record in records.values()) == len(jobs):
             for compared in Results(study, folder).comparisons().values():
                 interval = format_interval(compared.estimate, 2)
