@@ -28,7 +28,7 @@ class Model(nn.Sequential):
         return "the same in every version of torch"
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"])
+@pytest.fixture(params=["0.1.0", "0.2.0", "0.3.0"])
 def layers(request, monkeypatch):
     """The script that made a release's samples of layers, and those samples."""
     monkeypatch.syspath_prepend(SAMPLES)
