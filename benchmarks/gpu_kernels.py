@@ -23,7 +23,7 @@ from triton.backends.compiler import GPUTarget
 
 from normalnorm.nn import convert
 from normalnorm.nn._backends import cuda, fused_operator
-from normalnorm.nn._backends.cuda import kernels, plan
+from normalnorm.nn._backends.cuda import launching, plan
 
 #: Ampere (A100) and Hopper (H100).
 TARGETS = (80, 90)
@@ -64,7 +64,7 @@ def compile_launches(function: Callable[[], object], target: int) -> list[Compil
     )
     with (
         mock.patch.object(triton.runtime.driver, "_active", driver),
-        mock.patch.object(kernels, "launch", launch),
+        mock.patch.object(launching, "launch", launch),
         mock.patch.dict(fused_operator.DEVICES, meta=cuda),
     ):
         function()

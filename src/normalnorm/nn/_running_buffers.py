@@ -98,16 +98,9 @@ class RunningNormalNorm(NormalNorm):
 
     def _to_update(self, counter: Tensor | None) -> Running | None:
         running = self._running() if self.training and self.track_running_stats else None
-        return None if running is None else Running(running, counter, self.momentum)
-
-    def _note_pool_size(self, running: Running | None, size: int | Tensor) -> None:
         if running is None:
-            return
-        largest = self._buffers["largest_pool"]
-        # On the CPU, reading the buffer takes less time than writing it at every step.
-        can_read = not torch.compiler.is_compiling() and type(largest) is Tensor and largest.is_cpu
-        if not can_read or largest.item() < size:
-            largest.clamp_(min=size)
+            return None
+        return Running(running, counter, self.momentum, self._buffers["largest_pool"])
 
     def _evaluates_with_running_statistics(self) -> bool:
         return self._running() is not None

@@ -51,9 +51,7 @@ class BatchNormalNorm(RunningNormalNorm, BatchNormBase):
     def _normalize_batch(
         self, input: Tensor, running: Running | None, override: AffineOverride | None = None
     ) -> Tensor:
-        size = values_per_channel(input)
-        check_pool_size(size, input.shape)
-        self._note_pool_size(running, size)
+        check_pool_size(values_per_channel(input), input.shape)
         return self._normalize(input, CHANNELS, None, running, override)
 
 

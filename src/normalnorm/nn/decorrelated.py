@@ -119,7 +119,7 @@ class DecorrelatedBatchNormalNorm2d(BatchNormalNorm, nn.BatchNorm2d):
             var = covariance.diagonal(dim1=1, dim2=2)
             batch = F.Statistics(*(v.detach().flatten() for v in (mean, var, lam)))
             momentum = count_batch(running.counter, batch, running.momentum)
-            track(running.statistics, batch, size, momentum)
+            track(running, batch, size, momentum)
             old = self.running_whitening
             new = old.to(u.dtype).lerp(whitening.detach(), momentum)
             old.copy_(torch.where(new.isfinite().all((1, 2), keepdim=True), new, old))

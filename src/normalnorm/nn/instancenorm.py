@@ -66,11 +66,10 @@ class InstanceNormalNorm(RunningNormalNorm, InstanceNormBase):
     def _normalize_instances(
         self, input: Tensor, running: Running | None, override: AffineOverride | None = None
     ) -> Tensor:
-        if (size := math.prod(input.shape[2:])) == 1:
+        if math.prod(input.shape[2:]) == 1:
             raise ValueError(
                 f"Expected more than 1 spatial element when training, got input size {input.shape}"
             )
-        self._note_pool_size(running, size if input.size(0) else 0)
         return self._normalize(input, Pooling("group", input.size(1)), None, running, override)
 
     def _evaluates_with_running_statistics(self) -> bool:

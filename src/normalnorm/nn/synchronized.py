@@ -79,7 +79,6 @@ class SyncBatchNormalNorm(BatchNormalNorm, nn.BatchNorm2d):
         joined = _JoinedChannels(input, self.process_group)
         if values_per_channel(input) <= 1:  # Otherwise the total need not be read off the device.
             check_pool_size(int(joined.size), input.shape)
-        self._note_pool_size(running, joined.size)
         return self._normalize(input, CHANNELS, None, running, override, joined)
 
     @classmethod
@@ -157,7 +156,7 @@ class _JoinedChannels:
         output, batch = reference(input, pooling, weight, bias, fixed, settings, z, pool=self)
         if running is not None:
             momentum = count_batch(running.counter, batch, running.momentum)
-            track(running.statistics, batch, self.size, momentum)
+            track(running, batch, self.size, momentum)
         return output
 
     def randn_like(self, x: Tensor) -> Tensor:

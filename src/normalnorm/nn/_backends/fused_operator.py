@@ -55,27 +55,27 @@ def run(
 
 def track(call: Call, statistics: Tensor, running: Running) -> None:
     """Update running statistics from a call's own, in one launch if they are dense float32."""
-    device, counter = statistics.device, running.counter
+    buffers, counter, _, largest_pool = running
+    counts = [largest_pool] if counter is None else [largest_pool, counter]
     if (
         not (call.groups or needs_dispatcher(statistics))
-        and (counter is None or _is_dense_vector(counter, torch.int64, 1, device))
-        and all(
-            _is_dense_vector(v, torch.float32, call.channels, device) for v in running.statistics
-        )
+        and _are_dense(buffers, torch.float32, call.channels, device := statistics.device)
+        and _are_dense(counts, torch.int64, 1, device)
     ):
         kernels_for(statistics).track(call, statistics, running)
-        torch.autograd.graph.increment_version(running.statistics)
+        torch.autograd.graph.increment_version(buffers)
     else:
         size = call.samples * call.channels * call.plane // _count_pools(call)
         update(running, Statistics(*statistics[:3]), size)
 
 
-def _is_dense_vector(tensor: Tensor, dtype: torch.dtype, size: int, device: torch.device) -> bool:
-    return (
-        type(tensor) is Tensor
-        and (tensor.dtype, tensor.numel(), tensor.device) == (dtype, size, device)
-        and tensor.is_contiguous()
-    )
+def _are_dense(tensors: Any, dtype: torch.dtype, size: int, device: torch.device) -> bool:
+    for v in tensors:
+        if type(v) is not Tensor or v.dtype is not dtype or v.numel() != size:
+            return False
+        if v.device != device or not v.is_contiguous():
+            return False
+    return True
 
 
 def flatten(call: Call) -> tuple[Any, ...]:

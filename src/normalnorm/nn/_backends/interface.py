@@ -69,7 +69,7 @@ class Kernels(Protocol):
     def track(self, call: Call, statistics: Tensor, running: Running) -> None:
         """Update running statistics as :func:`.running_statistics.update` does, for a batch layer.
 
-        The running statistics are dense float32 vectors and the counter is an int64, all on the
+        The running statistics are dense float32 vectors and the two counts are int64, all on the
         table's device. Other updates, and those that are being traced, do not come here.
         """
 

@@ -14,6 +14,7 @@ class Running(NamedTuple):
     statistics: Statistics
     counter: Tensor | None
     momentum: float | None
+    largest_pool: Tensor
 
 
 def update(running: Running, pools: Statistics, size: int) -> None:
@@ -21,7 +22,7 @@ def update(running: Running, pools: Statistics, size: int) -> None:
     channels = len(running.statistics.mean)
     if len(pools.mean) != channels:
         pools = Statistics(*(v.reshape(-1, channels).mean(0) for v in pools))
-    track(running.statistics, pools, size, count_batch(running.counter, pools, running.momentum))
+    track(running, pools, size, count_batch(running.counter, pools, running.momentum))
 
 
 def count_batch(
@@ -36,16 +37,23 @@ def count_batch(
     return momentum
 
 
+def note_pool_size(largest: Tensor, size: int | Tensor) -> None:
+    """Keep the size of the largest pool that training has seen."""
+    # On the CPU, reading the buffer takes less time than writing it at every step.
+    can_read = not torch.compiler.is_compiling() and type(largest) is Tensor and largest.is_cpu
+    if not can_read or largest.item() < size:
+        largest.clamp_(min=size)
+
+
 def track(
-    running: Statistics | None, batch: Statistics, size: int | Tensor, momentum: float | Tensor
+    running: Running, batch: Statistics, size: int | Tensor, momentum: float | Tensor
 ) -> None:
     """Move the running statistics toward a batch's, each of which came from ``size`` values.
 
     A channel whose statistics are not finite keeps the ones that it had.
     """
-    if running is None:
-        return
+    note_pool_size(running.largest_pool, size)
     unbiased = (batch.mean, batch.var * size / (size - 1), batch.lam)
     usable = torch.stack(unbiased).isfinite().all(0)
-    for buffer, new in zip(running, unbiased, strict=True):
+    for buffer, new in zip(running.statistics, unbiased, strict=True):
         buffer.copy_(torch.where(usable, buffer.to(new.dtype).lerp(new, momentum), buffer))

@@ -136,7 +136,7 @@ def _compute(layer: Any, function: str, given: dict[str, Any]) -> Tensor | None:
             None if own is None else layer._normalize(input, Pooling("batch"), own, None, override)
         )
     # The subclass has counted the batch, and worked out its weight.
-    running = None if own is None else Running(own, None, momentum)
+    running = None if own is None else Running(own, None, momentum, layer.largest_pool)
     normalize = layer._normalize_instances if by_instance else layer._normalize_batch
     return normalize(input, running, override)
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from normalnorm.nn._backends import cuda, fused_operator
-from normalnorm.nn._backends.cuda import kernels, plan
+from normalnorm.nn._backends.cuda import launching, plan
 
 COARSE = plan.Budget(tile=2**17, least=2**16, run=128, enough=4, programs=4, short=2**17)
 
@@ -25,13 +25,13 @@ def _on_triton(request, monkeypatch):
     monkeypatch.setitem(fused_operator.DEVICES, "cpu", cuda)
     monkeypatch.setattr(cuda, "AUTOMATIC", True)
     if torch.cuda.is_available():
-        monkeypatch.setattr(kernels, "launch", functools.partial(carry, kernels.launch, "cuda"))
+        monkeypatch.setattr(launching, "launch", functools.partial(carry, launching.launch, "cuda"))
         return
     if request.node.get_closest_marker("large") and "large" not in request.config.option.markexpr:
         pytest.skip("slow in the interpreter: ask for it with -m large")
     from .interpreter import interpret
 
-    monkeypatch.setattr(kernels, "launch", interpret)
+    monkeypatch.setattr(launching, "launch", interpret)
     monkeypatch.setattr(plan, "BUDGET", COARSE)
 
 
@@ -43,7 +43,7 @@ def memory(_on_triton, monkeypatch):
         from .memory import Memory
 
         watch = Memory(monkeypatch)
-        monkeypatch.setattr(kernels, "launch", watch.launch)
+        monkeypatch.setattr(launching, "launch", watch.launch)
     torch._C._set_deterministic_algorithms(True)  # The public function imports the compiler.
     yield watch
     torch._C._set_deterministic_algorithms(before)

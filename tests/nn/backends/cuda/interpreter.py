@@ -16,7 +16,7 @@ from triton.runtime import JITFunction, interpreter
 
 
 def interpret(_, programs, warps, kernel, *arguments):
-    """Stands in for ``kernels.launch``."""
+    """Stands in for ``launching.launch``."""
     builder = interpreter.interpreter_builder
     with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
         patch.setattr(JITFunction, "__call__", lambda f, *a, **k: rewritten(f.fn)(*a, **k))

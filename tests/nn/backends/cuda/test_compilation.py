@@ -5,15 +5,13 @@ import json
 import re
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import torch
 
 import normalnorm.nn as nnn
 from normalnorm.nn._backends import fused_operator
-from normalnorm.nn._backends.cuda import kernels, plan
-from normalnorm.nn._backends.cuda.kernels import launch, queue
+from normalnorm.nn._backends.cuda import launching, plan
 from normalnorm.nn._backends.interface import Call
 from normalnorm.recorded import RECORDED
 
@@ -68,40 +66,12 @@ def test_every_kernel_compiles(compiler, target):
         assert kernel.stack == 0 or target != 90
 
 
-def test_a_compiled_kernel_is_used_again_only_for_what_it_was_compiled_for(monkeypatch):
-    monkeypatch.setattr(kernels, "launch", launch)
-    kernel, memory = mock.MagicMock(), torch.empty(64)
-    search = kernel.__getitem__.return_value
-    compiled = search.return_value.__getitem__.return_value
-    first = memory[:8], (memory[4:], None), 0.5, 3
-    same = memory[16:], (memory[:2], None), 1.5, 3
-    others = [
-        (memory[1:], *first[1:]),
-        (memory.half(), *first[1:]),
-        (memory, (memory, memory), 0.5, 3),
-        (*first[:2], None, 3),
-        (*first[:3], 1),
-    ]
-    for arguments in (first, *others, same):
-        queue(memory.device, 2, 4, kernel, arguments)
-    assert search.call_count == 1 + len(others)
-    assert compiled.call_count == 1 and compiled.call_args.args[0] is same[0]
-
-
-def test_indexing_a_compiled_kernel_still_gives_a_function_that_launches_it(monkeypatch):
-    triton, kernel = pytest.importorskip("triton"), mock.MagicMock()
-    monkeypatch.setattr(triton.runtime.driver, "_active", mock.MagicMock())
-    triton.compiler.CompiledKernel.__getitem__(kernel, (5, 1, 1))("first", "last")
-    passed = kernel.run.call_args.args
-    assert passed[:3] == (5, 1, 1) and passed[-2:] == ("first", "last")
-
-
 def test_the_record_has_the_plans_that_the_layers_make_now(compiler, monkeypatch):
     def count_launches(function, target):
         found = []
         with monkeypatch.context() as patch:
             patch.setitem(fused_operator.DEVICES, "meta", compiler.cuda)
-            patch.setattr(compiler.kernels, "launch", lambda _, n, *rest: found.append(n))
+            patch.setattr(launching, "launch", lambda _, n, *rest: found.append(n))
             function()
         return [compiler.Compiled("", programs, 0, 0, 0, "") for programs in found]
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from normalnorm.nn._backends import fused_operator
-from normalnorm.nn._backends.cuda import kernels, plan
+from normalnorm.nn._backends.cuda import launching, plan
 from normalnorm.nn._backends.interface import Call
 
 from ..cpu.test_agreement import assert_agree, run_both
@@ -47,7 +47,7 @@ def test_the_passes_that_are_reported_are_those_that_are_made(memory, monkeypatc
 
 
 def test_a_launch_can_be_carried_to_other_memory_and_back(monkeypatch, skewed):
-    monkeypatch.setattr(kernels, "launch", partial(carry, kernels.launch, "cpu"))
+    monkeypatch.setattr(launching, "launch", partial(carry, launching.launch, "cpu"))
     assert_agree(*run_both("cpu", skewed(3, 6, 4, 5), 2, True))
 
 
@@ -65,5 +65,5 @@ def test_offsets_reach_the_end_of_a_tensor_of_billions(monkeypatch, channels, gr
     monkeypatch.setattr(plan, "BUDGET", plan.Budget())
     found, result = plan.plan_for(Call(2**19, channels, 2**14, groups, last)), torch.tensor(0)
     arguments = found.programs - 1, found.sizes, found.form, tiles.locate, tiles.tile
-    kernels.launch(result.device, 1, 1, last_tile, result, *arguments)
+    launching.launch(result.device, 1, 1, last_tile, result, *arguments)
     assert result == 2**33 * channels - 1

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..._torch_private import untraced
 from ..interface import Call, Operands
-from ..running_statistics import Running
+from ..running_statistics import Running, note_pool_size
 from .job import BFLOAT16, FLOAT16, FLOAT32, Job
 from .layout import Layout, describe, in_order
 
@@ -73,7 +73,8 @@ def gradients(call: Call, operands: Operands, gradient: Tensor, results: Any) ->
 
 
 def track(call: Call, statistics: Tensor, running: Running) -> None:
-    (mean, var, lam), counter, momentum = running
+    (mean, var, lam), counter, momentum, largest_pool = running
+    note_pool_size(largest_pool, call.samples * call.plane)
     job = Job(
         _plan(call[:5], 1)[0],
         workers=1,

@@ -11,11 +11,12 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..._torch_private import untraced
 from ..interface import Call, Operands
 from ..running_statistics import Running
+from .launching import Launches
 from .plan import COLUMNS, COMBINE, OUTPUT, SLOTS, SUMS, Plan, forward_sweeps, plan_for
 
 #: Until their tests have passed on a real GPU, these kernels run only when they are asked for.
@@ -52,98 +53,77 @@ def _missing(device: torch.device) -> str | None:
 
 def normalize(call: Call, operands: Operands, fixed: Any, output: Tensor) -> None:
     input, weight, bias, statistics, seed = operands
-    plan, module, limit = plan_for(call), _module("forward"), _limit(call, statistics)
-    grid, eps = (input.device, plan.programs, plan.warps), float(call.eps)
+    plan, eps, limit = plan_for(call), float(call.eps), _limit(call, statistics)
     if fixed is not None:
         tensors: tuple[Any, ...] = input, weight, bias, fixed, output, statistics
-        queue(*grid, module.evaluate, (*tensors, plan.sizes, eps, limit, plan.form))
+        arguments = *tensors, plan.sizes, eps, limit, plan.form
+        _evaluation(plan).queue((*operands, *fixed, output, limit), arguments)
         return
+    alpha = float(call.alpha) or None
     tensors = input, weight, bias, seed, output, statistics, _partials(plan, statistics)
-    scalars = plan.sizes, eps, float(call.alpha) or None, float(call.noise_factor), limit, plan.form
-    sweeps = forward_sweeps(call, seed is not None) if plan.parts > 1 else [OUTPUT]
-    queue(*grid, module.forward, (*tensors, *scalars), *pairwise([0, *sweeps]))
+    arguments = *tensors, plan.sizes, eps, alpha, float(call.noise_factor), limit, plan.form
+    _forward(plan, alpha is None, seed is not None).queue((*operands, output, limit), arguments)
 
 
 def gradients(call: Call, operands: Operands, gradient: Tensor, results: Any) -> None:
     input, weight, bias, statistics, seed = operands
-    plan, module = plan_for(call, backward=True), _module("backward")
+    plan, limit = plan_for(call, backward=True), _limit(call, statistics)
+    sweeps, adding, rows = _backward(plan, call.fixed, call.alpha == 0 and not call.fixed)
     row_sums = totals = results[1:]
-    rows = plan.rows if plan.rows > 1 else None
     if rows:
-        row_sums = tuple([total.new_empty(rows, call.channels) for total in totals])
-    given = gradient, input, weight, bias, seed, statistics
+        shape = rows, call.channels
+        row_sums = statistics.new_empty(shape), statistics.new_empty(shape)
+    read = gradient, input, weight, bias, seed, statistics
     written = _partials(plan, statistics), results[0], row_sums, totals
-    form = plan.form, call.fixed, call.alpha == 0 and not call.fixed
-    arguments = *given, *written, rows, plan.sizes, _limit(call, statistics), *form
-    sweeps = [SUMS] if call.fixed else [SUMS, COMBINE] if plan.parts > 1 else [COMBINE]
-    grid = input.device, plan.programs, plan.warps
-    queue(*grid, module.backward, arguments, *pairwise([0, *sweeps]))
-    if rows and len(sweeps) == 1:
-        programs = -(-call.channels // COLUMNS)
-        queue(input.device, programs, 8, module.add_rows, (row_sums, totals, rows, call.channels))
+    sweeps.queue((*read, *results, limit), (*read, *written, rows, plan.sizes, limit))
+    if adding:
+        adding.queue(totals, (row_sums, totals, rows, call.channels))
 
 
 def track(call: Call, statistics: Tensor, running: Running) -> None:
-    size, momentum = call.samples * call.plane, running.momentum
-    if momentum is not None or running.counter is None:
+    buffers, counter, momentum, largest_pool = running
+    if momentum is not None or counter is None:
         momentum = float(momentum or 0)
-    state = tuple(running.statistics), running.counter, momentum, size / (size - 1), call.channels
-    queue(statistics.device, 1, 4, _module("running_statistics").track, (statistics, *state))
+    launches = _tracking(call.samples * call.plane, call.channels, momentum is None)
+    given = statistics, *buffers, counter, largest_pool
+    launches.queue(given, (statistics, tuple(buffers), counter, momentum, largest_pool))
 
 
 def draws(call: Call, seed: Tensor, output: Tensor) -> None:
     plan = plan_for(call._replace(fixed=True))
-    arguments = output, seed, plan.sizes, plan.form
-    queue(output.device, plan.programs, plan.warps, _module("noise").draw, arguments)
+    launches = Launches("noise", "draw", plan.programs, plan.warps, [(plan.sizes, plan.form)])
+    launches.queue((output, seed), (output, seed))
 
 
-@functools.cache
-def _module(name: str) -> Any:
-    """Import one of the modules that need Triton."""
-    return importlib.import_module(f".{name}", __package__)
+# A kernel is compiled for its tensors, and for the arguments of whichever of these four gives it.
 
 
-def queue(
-    device: torch.device, programs: int, warps: int, kernel: Any, arguments: Any, *endings: Any
-) -> None:
-    """Launch a kernel on the current stream, once for each set of trailing arguments."""
-    endings = endings or ((),)
-    compiled = _compiled(device, programs, warps, id(kernel), _signature(arguments), endings)
-    with torch.accelerator.device_index(device.index):
-        for ending in endings:
-            if ending in compiled:
-                compiled[ending](*arguments, *ending)
-            elif again := launch(device, programs, warps, kernel, *arguments, *ending):
-                compiled[ending] = again
+@functools.lru_cache(maxsize=1024)
+def _evaluation(plan: Plan) -> Launches:
+    return Launches("forward", "evaluate", plan.programs, plan.warps)
 
 
-def launch(device: torch.device, programs: int, warps: int, kernel: Any, *arguments: Any) -> Any:
-    """Compile a kernel if need be, launch it, and return a function that launches it again.
-
-    That function is the one undocumented part of Triton that the package uses. The documented way
-    searches for the compiled kernel at every launch, which is most of a launch's cost.
-    """
-    compiled = kernel[programs,](*arguments, num_warps=warps)
-    return None if compiled is None else compiled[programs, 1, 1]  # An interpreter compiles none.
+@functools.lru_cache(maxsize=1024)
+def _forward(plan: Plan, identity: bool, noisy: bool) -> Launches:
+    sweeps = forward_sweeps(identity, noisy) if plan.parts > 1 else [OUTPUT]
+    return Launches("forward", "forward", plan.programs, plan.warps, pairwise([0, *sweeps]))
 
 
-@functools.lru_cache(maxsize=4096)
-def _compiled(*key: Any) -> dict[Any, Any]:
-    return {}
+@functools.lru_cache(maxsize=1024)
+def _backward(plan: Plan, fixed: bool, identity: bool) -> tuple[Launches, Any, int | None]:
+    """Return the sweeps, any launch that adds up the rows of partial sums, and the rows' number."""
+    sweeps = [SUMS] if fixed else [SUMS, COMBINE] if plan.parts > 1 else [COMBINE]
+    endings = [(plan.form, fixed, identity, *pair) for pair in pairwise([0, *sweeps])]
+    rows, adding = plan.rows if plan.rows > 1 else None, None
+    if rows and len(sweeps) == 1:
+        channels = plan.form.groups * plan.form.width
+        adding = Launches("backward", "add_rows", -(-channels // COLUMNS), 8)
+    return Launches("backward", "backward", plan.programs, plan.warps, endings), adding, rows
 
 
-def _signature(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Return all that Triton specializes on: dtypes, alignments, and every value but a float's."""
-    signature: tuple[Any, ...] = ()
-    for value in arguments:
-        kind = type(value)
-        if kind is Tensor or kind is nn.Parameter:
-            signature += value.dtype, value.data_ptr() % 16
-        elif kind is tuple:
-            signature += _signature(value)
-        else:
-            signature += (float if kind is float else value,)
-    return signature
+@functools.lru_cache(maxsize=1024)
+def _tracking(size: int, channels: int, cumulative: bool) -> Launches:
+    return Launches("running_statistics", "track", 1, 4, [(size, size / (size - 1), channels)])
 
 
 def _partials(plan: Plan, statistics: Tensor) -> Tensor | None:

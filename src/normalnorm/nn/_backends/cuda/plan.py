@@ -86,7 +86,8 @@ class Sizes(NamedTuple):
     at_once: int  # The samples that the programs cover in one turn.
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, eq=False)  # Every call hashes a plan, and an identity is quick to hash.
+class Plan:
     """A kernel's compile-time constants and run-time sizes, and the programs that run it."""
 
     form: Form
@@ -113,16 +114,16 @@ def plan_for(call: Call, backward: bool = False) -> Plan:
     return _plan(samples, channels, plane, groups, last, fixed, backward, BUDGET)
 
 
-def forward_sweeps(call: Call, noisy: bool) -> list[int]:
+def forward_sweeps(identity: bool, noisy: bool) -> list[int]:
     """List the forward sweeps that a call needs, which are fewer with α = 0 or with no noise."""
-    if call.alpha == 0:
+    if identity:
         return [MOMENTS, DEVIATION, OUTPUT] if noisy else [MOMENTS, OUTPUT]
     return [MOMENTS, NEWTON, CENTRE, DEVIATION, OUTPUT] if noisy else [MOMENTS, NEWTON, OUTPUT]
 
 
 def passes(call: Call, backward: bool = False) -> int:
     """Count the times that a tensor of the input's size is read or written."""
-    sweeps = COMBINE if backward else len(forward_sweeps(call, call.noise_factor != 0))
+    sweeps = COMBINE if backward else len(forward_sweeps(call.alpha == 0, call.noise_factor != 0))
     if call.fixed or plan_for(call, backward).kind == "held":
         sweeps = 1
     return sweeps * (2 if backward else 1) + 1

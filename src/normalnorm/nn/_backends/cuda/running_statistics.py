@@ -1,4 +1,4 @@
-"""Update the running statistics on the GPU in one launch, where torch's operations take fifteen."""
+"""Update the running statistics on the GPU in one launch, where torch's operations take sixteen."""
 
 import triton
 import triton.language as tl
@@ -14,10 +14,13 @@ def track(
     running: tl.tuple,
     counter: tl.tensor,
     momentum: tl.tensor,  # None for a cumulative average.
+    largest_pool: tl.tensor,
+    size: tl.tensor,
     unbiasing: tl.tensor,
     channels: tl.tensor,
 ) -> None:
     """Update the running statistics. One program does it all, as there is one counter."""
+    tl.store(largest_pool, tl.maximum(tl.load(largest_pool), size))
     if counter is not None:
         found = tl.full((_TILE,), 0, tl.int32)
         for start in range(0, channels, _TILE):
