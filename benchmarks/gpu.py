@@ -36,6 +36,11 @@ from normalnorm.training.models import resnet
 ROOT = Path(__file__).parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
 OUTCOMES = ("PASSED", "SKIPPED", "FAILED", "ERROR")
+TESTS = [
+    "tests/nn/backends/cuda",
+    "tests/nn/test_gpu.py",
+    "tests/training/test_runs.py::test_a_run_on_a_gpu_resumes_to_the_same_bits",
+]
 
 #: The most time that ours should take, as a multiple of torch's.
 TARGETS = {"layers": 1.5, "steps": 1.10}
@@ -45,7 +50,7 @@ class Tests:
     """The GPU's tests, shared among processes that run in the background."""
 
     def __init__(self, folder: Path, jobs: int, selection: str) -> None:
-        command = [*PYTEST, "--collect-only", "-q", "-k", selection, "tests/nn"]
+        command = [*PYTEST, "--collect-only", "-q", "-k", selection, *TESTS]
         listing = subprocess.check_output(command, cwd=ROOT, text=True)
         self.names = [line for line in listing.splitlines() if "::" in line]
         self.logs = [folder / f"{job}.log" for job in range(min(jobs, len(self.names)))]
@@ -156,7 +161,7 @@ def main() -> None:
 
     start, record = time.monotonic(), describe_run("gpu", "triton")
     jobs = min(max((os.cpu_count() or 1) - 2, 2), 14)
-    selection = "gpu and (they_run_only or cuda_graph)" if arguments.rehearse else "gpu"
+    selection = "they_run_only or cuda_graph" if arguments.rehearse else ""
     with tempfile.TemporaryDirectory() as folder:
         tests = Tests(Path(folder), jobs, selection)
         try:

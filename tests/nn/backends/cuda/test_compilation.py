@@ -80,3 +80,12 @@ def test_the_record_has_the_plans_that_the_layers_make_now(compiler, monkeypatch
     recorded = json.loads((RECORDED / "gpu-kernels.json").read_text())["kernels"]
     for key in ("plan", "programs", "launches", "passes"):
         assert [row[key] for row in now] == [row[key] for row in recorded], key
+
+
+def test_make_gpu_runs_every_file_that_looks_for_a_gpu(compiler):
+    root, script = Path(__file__).parents[4], importlib.import_module("gpu")
+    chosen = [root / name.partition("::")[0] for name in script.TESTS]
+    sources = {path: path.read_text("utf-8") for path in (root / "tests").rglob("*.py")}
+    looking = [path for path, source in sources.items() if "cuda.is_available" in source]
+    assert all(path.exists() for path in chosen)
+    assert all(any(path.is_relative_to(place) for place in chosen) for path in looking)
